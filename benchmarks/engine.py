@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import psutil
 
-from accelci.execution.scheduler import Lane, Scheduler, Unit
+from accelci.execution.scheduling.scheduler import Lane, Scheduler, Unit
 from accelci.results import read_results
 
 TESTS = 40

@@ -3,7 +3,7 @@ import os
 import subprocess
 import sys
 
-from accelci.execution.leases import PARENT_VARIABLE
+from accelci.host.leases import PARENT_VARIABLE
 
 ACCELCI = [sys.executable, "-m", "accelci"]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from accelci import backends
-from accelci.execution.placement import footprint, place
+from accelci.host.placement import footprint, place
 
 TESTS = """
     import simulated_runtime

@@ -15,7 +15,7 @@ from accelci.containers import parse_mounts
 LAUNCH = """
 import json, os, sys
 from accelci import backends, containers
-from accelci.execution.environment import changed
+from accelci.host.environment import changed
 
 name, picks, image, mounts, script = json.loads(sys.argv[1])
 backend = backends.load(name)

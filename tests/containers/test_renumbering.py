@@ -9,7 +9,7 @@ from support.hosts import MODELS, SimulatedHost, simulated_host, simulated_masks
 
 from accelci import backends
 from accelci.containers import seen_inside
-from accelci.execution.environment import changed
+from accelci.host.environment import changed
 
 HOSTS = [(name, model, {}) for name, models in MODELS.items() for model in models]
 HOSTS.append(("xpu", "two-tile", {"ZE_FLAT_DEVICE_HIERARCHY": "COMPOSITE"}))

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from accelci.backends.cpu import virtual_devices
 from accelci.backends.model import Pairing
-from accelci.execution.environment import changed, changes_between
-from accelci.execution.failures import death, fold
-from accelci.execution.hangs import explain_hang, parse_dump
-from accelci.execution.messages import Error, ProcessStack
-from accelci.execution.placement import footprint, place
+from accelci.execution.diagnosis.failures import death, fold
+from accelci.execution.diagnosis.hangs import explain_hang, parse_dump
+from accelci.execution.model.messages import Error, ProcessStack
+from accelci.host.environment import changed, changes_between
+from accelci.host.placement import footprint, place
 from accelci.report.junit import junit_xml
 from accelci.report.terminal import Terminal
 from accelci.results import Attempt, Case, Failure, Fault, JobResult, Outcome, Output

@@ -8,7 +8,7 @@ from collections import namedtuple
 import pytest
 
 from accelci.errors import InfrastructureError
-from accelci.execution import preflight
+from accelci.execution.gangs import preflight
 from accelci.results import Verdict
 
 SEES_ITS_LEASE = """

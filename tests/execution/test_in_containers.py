@@ -18,7 +18,7 @@ from support.docker_engine import DEVICE_GROUP, SOCKET_GROUP
 from support.docker_registry import registry
 from support.project import Project, wait_until
 
-from accelci.execution import warden
+from accelci.execution.gangs import container_guard
 
 STUCK = "touch started; sleep 600"
 
@@ -173,11 +173,11 @@ def test_nothing_is_left_at_whatever_stage_accelci_ends(project, contained, dock
 
 def test_a_container_that_the_engine_creates_after_accelci_has_died_is_removed(docker_engine):
     lease, held = os.pipe()
-    command = [sys.executable, "-m", warden.__name__, "accelci-late", str(held)]
+    command = [sys.executable, "-m", container_guard.__name__, "accelci-late", str(held)]
     env = os.environ | docker_engine.env
     with subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[held], env=env) as process:
         os.close(held)
-        process.stdin.write(warden.REQUESTED)
+        process.stdin.write(container_guard.REQUESTED)
         process.stdin.close()
         assert os.read(lease, 1) == b""  # the devices are free meanwhile
         time.sleep(0.3)
@@ -186,7 +186,7 @@ def test_a_container_that_the_engine_creates_after_accelci_has_died_is_removed(d
     assert (process.returncode, docker_engine.containers()) == (0, [])
 
 
-def test_the_container_goes_even_if_its_warden_is_killed_too(project, contained, docker_engine):
+def test_the_container_goes_even_if_its_guard_is_killed_too(project, contained, docker_engine):
     process = contained(1, stuck={"run": STUCK, "nproc": 1})
     wait_until((project.path / "started").exists)
     for child in psutil.Process(process.pid).children():

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelci.execution.scheduler import Lane, Scheduler, Unit
+from accelci.execution.scheduling.scheduler import Lane, Scheduler, Unit
 
 TICK = 0.02
 

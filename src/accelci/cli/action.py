@@ -63,7 +63,7 @@ def prepare(config_path: Path, step: str, scope: str, job: str) -> None:
 @click.argument("variables")
 def redact(directory: Path, variables: str) -> None:
     """Take the values of these variables, separated by spaces, out of the results."""
-    from accelci.workflows import redaction
+    from accelci.steps import redaction
 
     redaction.redact(directory, [os.environ.get(name, "") for name in variables.split()])
 
@@ -78,7 +78,7 @@ def comment(ctx: click.Context, config_path: Path, author: str) -> None:
     from accelci.github.context import read_context
     from accelci.github.payloads import Run
     from accelci.plan.names import Names
-    from accelci.workflows.publishing import Publisher
+    from accelci.steps.publishing import Publisher
 
     context = read_context()
     run = context.event.workflow_run or context.required_client().get(
@@ -95,7 +95,7 @@ def comment(ctx: click.Context, config_path: Path, author: str) -> None:
 def wait(config_path: Path) -> None:
     """Wait for the end of the run that this workflow follows."""
     from accelci.github.context import read_context
-    from accelci.workflows.remote import wait_for_end
+    from accelci.steps.remote import wait_for_end
 
     context = read_context()
     if not wait_for_end(context, _run_id(context.input("run")), _WAIT_SECONDS):
@@ -117,6 +117,6 @@ def respond(config_path: Path) -> None:
     from accelci.cli.messages import say
     from accelci.github.context import read_context
     from accelci.plan.names import Names
-    from accelci.workflows.responding import Responder
+    from accelci.steps.responding import Responder
 
     Responder(read_context(), Names(config_path), say).respond()

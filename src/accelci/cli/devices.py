@@ -8,7 +8,7 @@ import msgspec
 
 from accelci import backends
 from accelci.backends.model import Backend, Device, Health
-from accelci.execution.leases import holder_of
+from accelci.host.leases import holder_of
 
 _COLOURS = {Health.HEALTHY: "green", Health.DEGRADED: "yellow", Health.SICK: "red", Health.UNKNOWN: "dim"}
 _JSON_FIELDS = (

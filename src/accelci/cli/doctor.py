@@ -8,9 +8,9 @@ from accelci.cli.options import config_option, python_option, setup_option
 from accelci.config import load_config
 from accelci.events import Event, JobStarted
 from accelci.execution.doctor import Doctor
-from accelci.execution.environment import for_tests
-from accelci.execution.host import local_devices
-from accelci.execution.request import Request, make_request
+from accelci.execution.model.request import Request, make_request
+from accelci.host.devices import local_devices
+from accelci.host.environment import for_tests
 from accelci.job import JobSpec
 from accelci.report.terminal import Terminal
 from accelci.results import Verdict

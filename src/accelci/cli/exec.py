@@ -5,8 +5,8 @@ import click
 from accelci import backends
 from accelci.backends.cpu import usable_cores
 from accelci.config.model import DEFAULT_LEASE_TIMEOUT, MAX_DEVICES
-from accelci.execution.command import run_under, wait_for_lease
-from accelci.execution.host import Host, local_devices
+from accelci.host.command import run_under, wait_for_lease
+from accelci.host.devices import Host, local_devices
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})

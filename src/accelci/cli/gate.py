@@ -12,7 +12,7 @@ from accelci.report import signals, wording
 from accelci.report.escaping import one_line
 from accelci.report.triage import Triage, triage
 from accelci.report.verdict import Report
-from accelci.workflows.reporting import read_own_run
+from accelci.steps.reporting import read_own_run
 
 places_argument = click.argument(
     "places",

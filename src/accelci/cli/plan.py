@@ -18,8 +18,8 @@ from accelci.plan.matrix import explain, matrix
 from accelci.plan.model import Scope
 from accelci.plan.names import Names
 from accelci.report.evidence import Evidence, save
+from accelci.steps.planning import Planner, Supposing, empty_plan
 from accelci.timings import write_timings
-from accelci.workflows.planning import Planner, Supposing, empty_plan
 
 
 @click.command("plan")

@@ -16,7 +16,7 @@ from accelci.report import evidence, html, markdown, signals
 from accelci.report.terminal import print_results
 from accelci.report.triage import triage
 from accelci.report.verdict import Report, Standing
-from accelci.workflows.reporting import OwnRun, read_own_run, save_baseline
+from accelci.steps.reporting import OwnRun, read_own_run, save_baseline
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -81,7 +81,7 @@ def command(
     if out:
         _save(own, report, context, names, out)
     if publish:
-        from accelci.workflows.publishing import Publisher
+        from accelci.steps.publishing import Publisher
 
         Publisher(context, names, author, warn).publish(own.evidence, own.running)
     ctx.exit(0 if exit_zero else report.standing.exit_code)

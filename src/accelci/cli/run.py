@@ -8,9 +8,9 @@ import msgspec
 from accelci.cli.options import config_option, python_option, setup_option
 from accelci.config import load_config
 from accelci.errors import InfrastructureError, UsageError
-from accelci.execution import outputs
-from accelci.execution.interpreters import warm_up
-from accelci.execution.request import make_request
+from accelci.execution.gangs.interpreters import warm_up
+from accelci.execution.model.request import make_request
+from accelci.execution.outcomes import outputs
 from accelci.job import JobSpec
 
 
@@ -65,10 +65,10 @@ def command(
 
     # Imported only now, while torch loads on another core.
     from accelci.execution.supervisor import Supervisor
-    from accelci.report.outlet import Outlet
+    from accelci.report.background_stdout import Outlet
     from accelci.report.terminal import Terminal
     from accelci.results import write_results
-    from accelci.worker.processes import STOP_SIGNALS
+    from accelci.worker.process.processes import STOP_SIGNALS
 
     if not request.timings.seconds:
         request.timings = outputs.cached_timings(request.workspace)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from accelci.errors import InfrastructureError
-from accelci.execution.engine import Engine
-from accelci.execution.preflight import DeviceUnfit
-from accelci.execution.shift import Services
+from accelci.execution.dispatcher import Engine
+from accelci.execution.gangs.preflight import DeviceUnfit
+from accelci.execution.suites.session import Services
 from accelci.execution.supervisor import Supervisor
 
 

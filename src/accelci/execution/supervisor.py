@@ -15,27 +15,27 @@ from accelci.backends.model import Backend, Environment
 from accelci.containers import runs_in_place
 from accelci.errors import AccelciError, InfrastructureError, UsageError, refusal
 from accelci.events import Event, JobStarted, Listener, Printed, WaitingForDevices
-from accelci.execution.agenda import Agenda
-from accelci.execution.container import Container
-from accelci.execution.engine import Engine
-from accelci.execution.host import Host
-from accelci.execution.interpreters import preflight_timeout, warm_up
-from accelci.execution.launcher import Launcher
-from accelci.execution.leases import PARENT_VARIABLE, LeaseDesk
-from accelci.execution.ledger import Ledger
-from accelci.execution.logs import Logs
-from accelci.execution.preflight import Preflight, check_disks
-from accelci.execution.record import Record
-from accelci.execution.replays import Spool
-from accelci.execution.request import Request
-from accelci.execution.setup import run_setup
-from accelci.execution.shift import Services
-from accelci.execution.sites import BARE_METAL, Site
+from accelci.execution.dispatcher import Engine
+from accelci.execution.gangs.container import Container
+from accelci.execution.gangs.interpreters import preflight_timeout, warm_up
+from accelci.execution.gangs.launcher import Launcher
+from accelci.execution.gangs.logs import Logs
+from accelci.execution.gangs.preflight import Preflight, check_disks
+from accelci.execution.gangs.sites import BARE_METAL, Site
+from accelci.execution.gangs.zygotes import Zygotes
+from accelci.execution.model.request import Request
+from accelci.execution.outcomes.recorder import Record
+from accelci.execution.outcomes.retries import Ledger
+from accelci.execution.scheduling.queue import Agenda
+from accelci.execution.suites.replays import Spool
+from accelci.execution.suites.session import Services
+from accelci.execution.suites.setup import run_setup
 from accelci.execution.threads import in_thread
-from accelci.execution.zygotes import Zygotes
+from accelci.host.devices import Host
+from accelci.host.leases import PARENT_VARIABLE, LeaseDesk
 from accelci.results import Fault, JobResult, Outcome
-from accelci.worker.keeper import CLEAN_UP_SECONDS
-from accelci.worker.processes import STOP_SIGNALS
+from accelci.worker.process.gang_parent import CLEAN_UP_SECONDS
+from accelci.worker.process.processes import STOP_SIGNALS
 
 # GitHub sends a second signal 7.5 s after the first. Keepers finish the clean-up even if we have gone.
 _CANCEL_SECONDS = 5.0

@@ -20,7 +20,7 @@ from accelci.events import (
     WaitingForDevices,
 )
 from accelci.github import commands
-from accelci.report.outlet import Outlet
+from accelci.report.background_stdout import Outlet
 from accelci.report.text import headline, printable, reproduce_command
 from accelci.results import FAILING, Attempt, Case, Fault, JobResult, Outcome, Verdict
 

@@ -15,8 +15,8 @@ from accelci.backends.model import Backend, Device, Environment
 from accelci.containers.engine import address
 from accelci.containers.mounts import Mount, bind
 from accelci.errors import UsageError
-from accelci.execution.environment import changed
-from accelci.execution.leases import Lease
+from accelci.host.environment import changed
+from accelci.host.leases import Lease
 from accelci.runner.sandbox import LAUNCH, RUNNER_VARIABLES, Sandbox
 from accelci.runner.settings import Settings, proxies
 from accelci.runner.state import State

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from accelci import backends
 from accelci.backends.model import Device, Environment
 from accelci.errors import InfrastructureError, UsageError
-from accelci.execution.host import Host, local_devices
-from accelci.execution.placement import place
+from accelci.host.devices import Host, local_devices
+from accelci.host.placement import place
 
 CPU_SLOT_DEVICES = 4
 _ARCHITECTURES = {"x86_64": "x64", "aarch64": "arm64"}

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from accelci.backends.model import Backend, Environment
 from accelci.errors import InfrastructureError, UsageError
-from accelci.execution.environment import changed
-from accelci.execution.leases import PARENT_VARIABLE, Lease
+from accelci.host.environment import changed
+from accelci.host.leases import PARENT_VARIABLE, Lease
 from accelci.runner.sandbox import LAUNCH, RUNNER_VARIABLES, Sandbox
 from accelci.runner.settings import Settings, host_variables
 from accelci.runner.state import State

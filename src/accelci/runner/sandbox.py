@@ -8,7 +8,7 @@ from importlib import resources
 from pathlib import Path
 from typing import IO, Protocol
 
-from accelci.execution.leases import Lease
+from accelci.host.leases import Lease
 
 LAUNCH = ["bash", "-c", resources.files("accelci.runner").joinpath("launch.sh").read_text(), "launch"]
 RUNNER_VARIABLES = {

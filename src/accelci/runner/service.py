@@ -10,13 +10,13 @@ import time
 from collections.abc import Iterator
 
 from accelci.errors import AccelciError, InfrastructureError, UsageError, refusal
-from accelci.execution.leases import Lease
+from accelci.host.leases import Lease
 from accelci.runner import layout, policy, program
 from accelci.runner.api import Removal
+from accelci.runner.device_pool import Supply
 from accelci.runner.setup import Setup, check_github
 from accelci.runner.slot import Offer, Slot
 from accelci.runner.state import Status
-from accelci.runner.supply import Supply
 
 DRAIN_SECONDS = 6 * 3600  # a job's default limit
 _TICK_SECONDS = 0.05

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelci.execution.leases import Lease
+from accelci.host.leases import Lease
 from accelci.runner.api import Registration
 from accelci.runner.sandbox import Sandbox
 from accelci.runner.state import SlotStatus

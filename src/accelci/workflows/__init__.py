@@ -1,1 +1,1 @@
-"""The workflows that `accelci init` writes, and what their steps do on GitHub."""
+"""Generates the workflows that `accelci init` writes."""

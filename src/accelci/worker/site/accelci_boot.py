@@ -1,6 +1,6 @@
 """Makes `accelci` importable in the test interpreter, without the rest of the tool's environment.
 
-Run as a script, it starts one of the worker's modules: `accelci_boot.py MODULE ARG...`.
+Run as a script, it starts a module of `accelci.worker.process`: `accelci_boot.py MODULE ARG...`.
 """
 
 from __future__ import annotations
@@ -26,4 +26,4 @@ if __name__ == "__main__":
     if "accelci" not in sys.modules:
         # First in line: whichever accelci the tests have installed, the worker must match the tool.
         sys.meta_path.insert(0, HandedIn)
-    import_module(f"accelci.worker.{sys.argv[1]}").main(*sys.argv[2:])
+    import_module(f"accelci.worker.process.{sys.argv[1]}").main(*sys.argv[2:])

@@ -1,0 +1,1 @@
+"""Turns the ranks' messages into one outcome and its cause. Pure."""

@@ -1,0 +1,242 @@
+"""A job's one container: it has the job's one lease, and the gangs are packed inside it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from accelci import containers
+from accelci.backends.model import Backend, Device, EnvChanges, Environment
+from accelci.containers.mounts import bind
+from accelci.errors import InfrastructureError
+from accelci.execution.gangs import container_guard
+from accelci.execution.gangs.zygotes import BOOT
+from accelci.execution.model import messages
+from accelci.execution.model.request import Request
+from accelci.host.environment import SITE_DIRECTORY, changed
+from accelci.host.leases import Lease
+
+_SOCKET = "porter"
+# Of the runner's environment, beside what the config names. People call secrets GITHUB_PAT and the like.
+_PASSED_IN = re.compile(
+    r"CI|RUNNER_(OS|ARCH|NAME)|(HTTPS?|NO)_PROXY|(https?|no)_proxy|(NO|FORCE)_COLOR"
+    r"|GITHUB_(ACTIONS|(TRIGGERING_)?ACTOR|(API|GRAPHQL|SERVER)_URL|(BASE|HEAD)_REF|REF(_NAME|_TYPE|_PROTECTED)?"
+    r"|EVENT_NAME|JOB|REPOSITORY(_OWNER)?|RUN_(ID|NUMBER|ATTEMPT)|SHA|WORKFLOW|WORKSPACE)"
+)
+_START = 'exec "$(command -v python3 || command -v python || echo "$0")" -ES "$@"'
+
+
+class Renumbered:
+    """A backend whose masks name devices as the container numbers them."""
+
+    def __init__(self, backend: Backend, inside: Sequence[Device]) -> None:
+        self._backend = backend
+        self._inside = {device.key: device for device in inside}
+
+    def mask(self, devices: Sequence[Device], env: Environment) -> EnvChanges:
+        return self._backend.mask([self._inside[device.key] for device in devices], env)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+
+class Container:
+    is_ours = True
+
+    def __init__(self, request: Request, scratch: Path) -> None:
+        self.plain_python = "python3"
+        self._request = request
+        self._scratch = scratch
+        self._name = f"accelci-{os.urandom(8).hex()}"
+        self._mounts = containers.parse_mounts(request.mounts)
+        containers.keep_out(self._mounts, os.environ)
+        self._loop = asyncio.get_running_loop()
+        self._last_words = ""
+        self._lost = False
+        self._porter: socket.socket | None = None
+        self._warden: subprocess.Popen[bytes] | None = None
+        self._created: Any = None
+        self._settled = False  # no thread is still creating it
+
+    def fetch(self, say: Callable[[str], None]) -> None:
+        """All that can be done before devices are held."""
+        self._client = containers.connect()
+        containers.ensure_image(self._client, self._request.image, say)
+
+    def guard(self, lease: Lease) -> None:
+        """From here on the lease lasts just as long as the container, whatever befalls us."""
+        self._warden = subprocess.Popen(
+            [sys.executable, "-m", container_guard.__name__, self._name, *map(str, lease.fds)],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            # Without this variable, the runner would kill the warden when the job ends.
+            env=changed(os.environ, {"RUNNER_TRACKING_ID": None}),
+            pass_fds=lease.fds,
+            start_new_session=True,
+        )
+        lease.release()
+
+    def start(self, devices: Sequence[Device], patience: float) -> tuple[Renumbered, dict[str, str]]:
+        """The backend and the environment, as they are inside."""
+        request = self._request
+        folder = os.open(self._scratch, os.O_PATH)
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(f"/proc/self/fd/{folder}/{_SOCKET}")  # the real path may be too long
+            os.close(folder)
+            listener.listen()
+            try:
+                # An entrypoint that runs a server or a shell of its own never gets to our command.
+                if not (arrived := self._run(devices, None, listener, patience)):
+                    self._remove()
+                    arrived = self._run(devices, [""], listener, patience)
+            finally:
+                self._settled = True
+        if not arrived:
+            raise InfrastructureError(
+                f"Python did not start in {request.image}: {self._last_words or 'no output'}",
+                "The image needs /bin/sh, and Python 3.9 or newer on its PATH.",
+            )
+        (self._scratch / _SOCKET).unlink()
+        assert self._porter
+        self._loop.call_soon_threadsafe(self._loop.add_reader, self._porter, self._interrupt)
+        self.plain_python = arrived.python
+        inside, mask = containers.seen_inside(request.backend, devices)
+        return Renumbered(request.backend, inside), changed(self._environment(arrived.env), mask)
+
+    def _environment(self, image_env: dict[str, str]) -> dict[str, str]:
+        request = self._request
+        ours = {
+            n: v for n, v in request.env.items() if n in request.named_variables or _PASSED_IN.fullmatch(n)
+        }
+        # The runner's user has no account in the image, and pip falls back to installing under HOME.
+        home = image_env.get("HOME", "/root")
+        path = f"{home}/.local/bin:{image_env.get('PATH', os.defpath)}"
+        return {"USER": "runner", **image_env, "HOME": home, "PATH": path, **ours}
+
+    def _run(
+        self,
+        devices: Sequence[Device],
+        entrypoint: list[str] | None,
+        listener: socket.socket,
+        patience: float,
+    ) -> messages.Arrived | None:
+        """Wait for the porter. None if the container ends first, or never gets that far."""
+        output: deque[bytes] = deque(maxlen=5)
+        with containers.engine_errors(f"start {self._request.image}"):
+            self._create(devices, entrypoint)
+            # The engine drops the log with the container, so we read along. This ends when it does.
+            chunks = self._created.attach(stream=True)
+            reader = threading.Thread(target=output.extend, args=[chunks], daemon=True)
+            reader.start()
+            self._created.start()
+        deadline = time.monotonic() + patience
+        listener.settimeout(0.05)
+        while reader.is_alive() and time.monotonic() < deadline:
+            with contextlib.suppress(TimeoutError, ConnectionError):
+                porter, _ = listener.accept()
+                porter.settimeout(patience)
+                with porter.makefile("rb") as lines:
+                    line = lines.readline()
+                if line:
+                    porter.setblocking(True)
+                    self._porter = porter
+                    return msgspec.json.decode(line, type=messages.Arrived)
+                porter.close()
+        self._last_words = b"".join(list(output))[-1000:].decode(errors="replace").strip()
+        return None
+
+    def _create(self, devices: Sequence[Device], entrypoint: list[str] | None) -> None:
+        request = self._request
+        package = SITE_DIRECTORY.parents[1]
+        ours = [bind(request.workspace, request.workspace), bind(self._scratch, self._scratch)]
+        mounts = [*ours, bind(package, package, read_only=True), *self._mounts]
+        options = containers.device_options(request.backend, devices, request.env, mounts)
+        caches = [mount["Target"] for mount in mounts if mount["Type"] == "volume"]
+        porter = [BOOT, "container_init", str(self._scratch / _SOCKET), *caches]
+        self._tell_warden(container_guard.REQUESTED)
+        try:
+            self._created = self._client.containers.create(
+                request.image,
+                ["/bin/sh", "-c", _START, request.python or "python", *porter],
+                name=self._name,
+                entrypoint=entrypoint,
+                user="0:0",
+                userns_mode="host",
+                labels={"accelci.job": request.job.id},
+                auto_remove=True,  # should the warden be killed too
+                **options,
+            )
+        except Exception as error:
+            if getattr(error, "response", None) is not None:  # the engine has refused, and is not just slow
+                self._tell_warden(container_guard.GONE)
+            raise
+        self._tell_warden(container_guard.CREATED)
+
+    def _tell_warden(self, stage: bytes) -> None:
+        assert self._warden and self._warden.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self._warden.stdin.write(stage)
+
+    def _interrupt(self) -> None:
+        """Stop the job before any test is blamed. The porter's socket closes ahead of its gangs'."""
+        assert self._porter
+        self._loop.remove_reader(self._porter)
+        self._lost = True
+        for task in asyncio.all_tasks():
+            task.cancel()
+
+    def find_python(self, wanted: str, env: Environment) -> str:
+        return str(self._request.workspace / wanted) if "/" in wanted else wanted or self.plain_python
+
+    def spawn(
+        self,
+        argv: list[str],
+        env: dict[str, str],
+        stdin: tuple[socket.socket, socket.socket],
+        output: IO[bytes],
+    ) -> None:
+        assert self._porter
+        try:
+            socket.send_fds(self._porter, [b"z"], [stdin[1].fileno(), output.fileno()])
+            command = {"argv": argv, "env": env, "cwd": str(self._request.workspace)}
+            stdin[0].sendall(json.dumps(command).encode() + b"\n")
+        except ConnectionError as error:
+            raise _ended() from error
+
+    def close(self, in_a_hurry: bool) -> None:
+        """Raises if it ended under the job. In a hurry, the warden removes it after we have gone."""
+        if self._porter:
+            self._porter.close()
+        if self._warden and self._settled and self._created and not in_a_hurry:
+            with contextlib.suppress(InfrastructureError):
+                self._remove()
+                self._warden.communicate()
+        if self._lost:
+            raise _ended()
+
+    def _remove(self) -> None:
+        if self._created:
+            containers.remove(self._created)
+            self._created = None
+            self._tell_warden(container_guard.GONE)
+
+
+def _ended() -> InfrastructureError:
+    return InfrastructureError(
+        "The job's container has ended.", "See whether it ran out of memory or was stopped: `docker events`."
+    )

@@ -1,0 +1,48 @@
+"""Holds a container's lease, and removes the container if the supervisor dies before it has.
+
+    python -m accelci.execution.gangs.container_guard NAME LEASE_FD...
+
+Standard input ends when the supervisor does. Its last byte says how far the container had got.
+"""
+
+import contextlib
+import os
+import sys
+import time
+
+from accelci.errors import InfrastructureError
+from accelci.worker.process.gang_parent import TERM_GRACE_SECONDS
+
+REQUESTED, CREATED, GONE = b"r", b"c", b"g"
+_CREATION_SECONDS = 120
+_REMOVAL_SECONDS = 600
+
+
+def main(name: str, *lease: str) -> None:
+    stage = sys.stdin.buffer.read()[-1:] or GONE
+    if stage == GONE:
+        return
+    from accelci import containers
+
+    if stage == REQUESTED:  # the engine may yet create it, but nobody is left to start it
+        for fd in lease:
+            os.close(int(fd))
+    started = time.monotonic()
+    while (waited := time.monotonic() - started) < _REMOVAL_SECONDS:
+        with (
+            contextlib.suppress(InfrastructureError),
+            containers.engine_errors("remove a container"),
+            contextlib.closing(containers.connect()) as client,
+        ):
+            found = client.containers.list(all=True, filters={"name": name}, ignore_removed=True)
+            if not found and (stage == CREATED or waited > _CREATION_SECONDS):
+                return
+            # One that got as far as running ends by itself, once its tests have had their grace.
+            if found and (found[0].status != "running" or waited > TERM_GRACE_SECONDS + 1):
+                containers.remove(found[0])
+                return
+        time.sleep(0.1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

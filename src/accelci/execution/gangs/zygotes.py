@@ -1,0 +1,112 @@
+"""The warm interpreters of a run. Free of asyncio, so that the first can start before that is imported."""
+
+import contextlib
+import os
+import select
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import IO
+
+from accelci.backends.model import Backend, Device, Environment
+from accelci.execution.gangs.sites import Site
+from accelci.host.environment import SITE_DIRECTORY, changed, read_on_import, with_worker_path
+
+BOOT = str(SITE_DIRECTORY / "accelci_boot.py")
+_PYTEST_MODULES = ("pytest", "accelci.worker.pytest_side.pytest_rank")
+
+
+class StartMode(IntEnum):
+    """How ranks come to be, fastest first."""
+
+    SHARED = 0  # forked from one interpreter that imported torch with every device hidden
+    MASKED = 1  # forked from an interpreter that imported torch under the gang's own mask
+    COLD = 2  # each starts and imports torch by itself
+
+
+@dataclass(eq=False)
+class Zygote:
+    process: subprocess.Popen[bytes] | None
+    requests: socket.socket
+    env: dict[str, str]
+    output: IO[bytes]
+    warm: bool = False
+    driver_started: bool = False
+    software: dict[str, str] = field(default_factory=dict)
+    users: int = 0  # gangs that are waiting for it to be warm
+
+    def last_words(self) -> str:
+        self.output.seek(max(0, self.output.seek(0, os.SEEK_END) - 1000))
+        return self.output.read().decode(errors="replace").strip()
+
+    def has_ended(self, patience: float = 0) -> bool:
+        hang_up = select.poll()
+        hang_up.register(self.requests, select.POLLRDHUP)
+        return bool(hang_up.poll(max(0, patience) * 1000))
+
+    def dismiss(self) -> None:
+        """It exits once its gangs have."""
+        if self.process and not self.warm:
+            self.process.kill()
+        with contextlib.suppress(OSError):
+            self.requests.shutdown(socket.SHUT_WR)
+
+
+class Zygotes:
+    def __init__(
+        self, site: Site, python: str, backend: Backend, env: Environment, with_pytest: bool
+    ) -> None:
+        self.site = site
+        self.python = python
+        forked = StartMode.SHARED if backend.stack.reads_mask_late else StartMode.MASKED
+        self.first_mode = forked if backend.stack.forks else StartMode.COLD
+        self.variables_read: set[str] = set()
+        self.backend = backend
+        self.env = env
+        self._preload = ["torch", *filter(None, [backend.stack.extension]), *(_PYTEST_MODULES * with_pytest)]
+        self._current: dict[object, Zygote] = {}
+        self._all: list[Zygote] = []
+
+    def get(self, mode: StartMode, suite_env: Environment, devices: Sequence[Device] = ()) -> Zygote:
+        """One that is warm, or on its way."""
+        if mode is StartMode.COLD:
+            # It only forks and execs, so any Python serves, with nothing loaded.
+            return self._cached([self.site.plain_python, "-ES", BOOT], ["cpu"], dict(self.env))
+        if mode is StartMode.SHARED:
+            suite_env, devices = read_on_import(suite_env, self.variables_read), ()
+        env = changed({**self.env, **suite_env}, self.backend.mask(devices, self.env))
+        arguments = [self.backend.stack.device_type, *self._preload]
+        return self._cached([self.python, "-u", BOOT], arguments, with_worker_path(env))
+
+    def _cached(self, boot: list[str], arguments: list[str], env: dict[str, str]) -> Zygote:
+        key = (*boot, frozenset(env.items()))
+        zygote = self._current.pop(key, None)
+        if zygote is None or (zygote.warm and zygote.has_ended()):
+            zygote = self._spawn([*boot, "zygote", *arguments], env)
+            self._all.append(zygote)
+        # Each holds a torch in memory, so keep only those used most recently.
+        for stale in [key for key, other in self._current.items() if not other.users][:-8]:
+            self._current.pop(stale).dismiss()
+        self._current[key] = zygote
+        return zygote
+
+    def close(self, patience: float) -> None:
+        deadline = time.monotonic() + patience
+        for zygote in self._all:
+            zygote.dismiss()
+        for zygote in self._all:
+            if zygote.process and zygote.has_ended(deadline - time.monotonic()):
+                zygote.process.wait()
+            zygote.requests.close()
+            zygote.output.close()
+        self._all.clear()
+
+    def _spawn(self, argv: list[str], env: dict[str, str]) -> Zygote:
+        ours, theirs = socket.socketpair()
+        output = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the zygote
+        with theirs:
+            return Zygote(self.site.spawn(argv, env, (ours, theirs), output), ours, env, output)

@@ -1,0 +1,135 @@
+"""What one job is asked to do, worked out from the config and the command line."""
+
+import glob
+import os
+import shlex
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from accelci import backends
+from accelci.backends.model import Backend, Environment
+from accelci.config.model import DEFAULT_JOB_TIMEOUT, DEFAULT_LEASE_TIMEOUT, Config, Target
+from accelci.errors import UsageError, suggest
+from accelci.execution.model.work import Assignment, is_within
+from accelci.host.devices import local_devices
+from accelci.host.environment import axis_variables, for_tests
+from accelci.job import JobSpec
+from accelci.known_failures import judge
+from accelci.results import Case
+from accelci.shards import ShardFilter
+from accelci.timings import Timings
+
+
+@dataclass(kw_only=True)
+class Request:
+    job: JobSpec
+    backend: Backend
+    limit: int  # devices that a test may ask for, and that the job may use at once
+    promised: int = 0  # devices that the host must have
+    assignments: list[Assignment]
+    env: dict[str, str]
+    named_variables: Container[str] = ()  # those of `env` that the config names
+    image: str = ""
+    mounts: Sequence[str] = ()
+    python: str = ""
+    setup: str = ""
+    setup_timeout: float = DEFAULT_JOB_TIMEOUT
+    lease_timeout: float = DEFAULT_LEASE_TIMEOUT
+    workspace: Path = field(default_factory=Path.cwd)
+    timings: Timings = field(default_factory=Timings)
+    unmatched: set[str] = field(default_factory=set)  # of --test, so far
+    judge: Callable[[Case], Case] = lambda case: case
+
+
+def local_target(config: Config, env: Environment) -> tuple[str, Target]:
+    """The target that is most like this host, or one made up for it."""
+    backend, devices = local_devices(env)
+    name = backend.stack.name
+    alike = {key: target for key, target in config.targets.items() if target.backend == name}
+    if alike:
+        fitting = [key for key, target in alike.items() if name == "cpu" or target.devices <= len(devices)]
+        key = (
+            max(fitting, key=lambda k: alike[k].devices)
+            if fitting
+            else min(alike, key=lambda k: alike[k].devices)
+        )
+        return key, alike[key]
+    widths = [count for suite in config.suites.values() for count in suite.nproc]
+    offered = [target.devices for target in config.targets.values()] if name == "cpu" else [len(devices)]
+    return name, Target(backend=name, runs_on=["local"], devices=max(1, *offered, *widths))
+
+
+def _known(name: str, valid: Sequence[str], kind: str) -> str:
+    found = next((key for key in valid if key == name), None) or next(
+        (k for k in valid if k.lower() == name.lower()), None
+    )
+    if found is None:
+        raise UsageError(f"The config has no {kind} '{name}'.", suggest(name, valid))
+    return found
+
+
+def _words(command: str, directory: str) -> list[str]:
+    """As a shell splits it. `*` expands where files match, except in an option or in quotes."""
+    words = []
+    for word in shlex.split(command):
+        bare = "*" in word and not word.startswith("-") and word in command.split()
+        words += (sorted(glob.glob(word, root_dir=directory)) if bare else []) or [word]  # noqa: PTH207
+    return words
+
+
+def make_request(
+    config: Config,
+    job: JobSpec | None,
+    target_name: str | None,
+    suites: Sequence[str],
+    tests: Sequence[str],
+    frozen: Timings | None,
+) -> Request:
+    named = target_name or (job and job.target)
+    if named and (named in config.targets or named != "cpu"):
+        name = _known(named, list(config.targets), "target")
+        target = config.targets[name]
+    elif named:  # every host can be a cpu host
+        widest = max(target.devices for target in config.targets.values())
+        name, target = "cpu", Target(backend="cpu", runs_on=["local"], devices=widest)
+    else:
+        name, target = local_target(config, os.environ)
+    job = job or JobSpec(id=name, target=name)
+    explicit = axis_variables(job.axes) | config.env | target.env
+    tests = [test.removeprefix(f"{Path.cwd()}/") for test in tests]
+    unmatched = set(tests)
+    timings = frozen or Timings()
+    shard = job.shard and ShardFilter(job.shard, timings, name)
+
+    def assign(suite_name: str) -> Assignment:
+        suite = config.suites[suite_name]
+
+        def selects(case: str) -> bool:
+            # A file's collection error concerns every test in it.
+            naming = {test for test in tests if is_within(case, test) or is_within(test, case)}
+            unmatched.difference_update(naming)
+            return (not tests or bool(naming)) and (not shard or shard.owns(suite_name, case))
+
+        words = [] if suite.kind == "run" else _words(suite.command, suite.working_directory)
+        return Assignment(suite_name, suite, words, selects)
+
+    wanted = [_known(suite, list(config.suites), "suite") for suite in suites or job.suites or config.suites]
+    return Request(
+        job=job,
+        backend=backends.load(target.backend),
+        limit=target.devices,
+        promised=target.devices if named else 0,
+        assignments=[assign(suite) for suite in dict.fromkeys(wanted)],
+        env=for_tests(os.environ) | explicit,
+        named_variables={*explicit, *config.secrets, *target.secrets},
+        image=(job.axes.get("image") or target.image) if named else "",
+        mounts=target.mounts,
+        python=target.python or config.python,
+        setup=config.setup if target.setup is None else target.setup,
+        setup_timeout=target.job_timeout,
+        lease_timeout=config.lease_timeout,
+        timings=timings,
+        unmatched=unmatched,
+        judge=lambda case: judge(case, config, target.backend),
+    )

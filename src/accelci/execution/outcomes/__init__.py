@@ -1,0 +1,1 @@
+"""Retries, the recording of results, and the files that a job writes."""

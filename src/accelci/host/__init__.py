@@ -1,0 +1,1 @@
+"""This host's devices, leases and ports, and `accelci exec`."""

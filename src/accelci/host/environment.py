@@ -1,0 +1,118 @@
+"""The environments that tests run in. Pure."""
+
+import os
+import re
+from collections.abc import Container, Mapping
+from pathlib import Path
+
+import accelci
+from accelci.backends.model import Backend, EnvChanges, Environment
+from accelci.host.leases import PARENT_VARIABLE, Lease
+from accelci.worker.registry import RANK_VARIABLES
+
+SITE_DIRECTORY = Path(accelci.__file__).parent / "worker" / "site"
+
+_CREDENTIALS = re.compile(r"(GITHUB|GH|GH_ENTERPRISE|GITHUB_ENTERPRISE|RUNNER)_TOKEN|ACTIONS_.*|INPUT_.*")
+# Whoever can write these files can run code in the job's later steps.
+_RUNNER_FILES = re.compile(r"GITHUB_(ENV|OUTPUT|PATH|STATE|STEP_SUMMARY)")
+_OF_AN_OUTER_TEST = ("ACCELCI_SCRATCH", "PYTEST_CURRENT_TEST")
+# What the loader, the interpreter or native libraries may read while they start, where we cannot watch.
+_READ_ON_IMPORT = re.compile(
+    r"_*(LD_|GLIBC|MALLOC|LC_|LANG|TZ|HOME|VIRTUAL_ENV|CONDA|PYENV|PYTHON|PYTORCH|SETUPTOOLS|COVERAGE|TORCH"
+    r"|ATEN|C10|CAFFE2|GLOG|GLOO|KINETO|NPY|OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|DNNL|ONEDNN|FBGEMM|CUDA|CUDNN"
+    r"|CUBLAS|NV|NCCL|RCCL|HIP|HSA|ROC|AMD|MIOPEN|ZE|SYCL|UR_|ONEAPI|CCL).*|.*(PATH|_THREADS)"
+)
+
+
+def without_credentials(env: Environment) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not _CREDENTIALS.fullmatch(name)}
+
+
+def for_tests(env: Environment) -> dict[str, str]:
+    # Outside a launcher, WORLD_SIZE is the user's own setting, as for PyTorch's tests.
+    launched = "TORCHELASTIC_RUN_ID" in env
+    return {
+        name: value
+        for name, value in without_credentials(env).items()
+        if name not in _OF_AN_OUTER_TEST
+        and not _RUNNER_FILES.fullmatch(name)
+        and not (launched and RANK_VARIABLES.fullmatch(name))
+    }
+
+
+def axis_variables(axes: Mapping[str, str]) -> dict[str, str]:
+    return {"ACCELCI_AXIS_" + re.sub(r"\W", "_", name.upper()): value for name, value in axes.items()}
+
+
+def run_defaults(cores_per_device: int, hash_seed: int) -> dict[str, str]:
+    return {
+        "OMP_NUM_THREADS": str(cores_per_device),
+        "PYTHONHASHSEED": str(hash_seed),
+        "PYTHONUNBUFFERED": "1",
+        "GLOO_SOCKET_IFNAME": "lo",  # all ranks are on this host
+    }
+
+
+def with_worker_path(env: Environment) -> dict[str, str]:
+    others = [entry for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry != str(SITE_DIRECTORY)]
+    return {**env, "PYTHONPATH": os.pathsep.join(filter(None, [str(SITE_DIRECTORY), *others]))}
+
+
+def read_on_import(env: Environment, seen: Container[str] = ()) -> dict[str, str]:
+    """The rest can be set after a fork, so suites that differ only in those share one warm interpreter."""
+    return {name: value for name, value in env.items() if name in seen or _READ_ON_IMPORT.fullmatch(name)}
+
+
+def under_lease(env: Environment, backend: Backend, lease: Lease) -> dict[str, str]:
+    """`env` as a holder of the lease sees it. A bare `torchrun` finds its count and its port here."""
+    port = str(lease.ports.master)
+    ports = backend.port_env(lease.ports.collective)
+    # An outer accelci's ports are for one gang. Any other value is the user's choice.
+    outer = env.get("ACCELCI_PORT_VARIABLES", "").split(",")
+    ours = {name: value for name, value in ports.items() if name not in env or name in outer}
+    return changed(
+        env,
+        {
+            **backend.mask(lease.devices, env),
+            **ours,
+            "ACCELCI_PORT_VARIABLES": ",".join(ours) or None,
+            "ACCELCI_BACKEND": backend.stack.name,
+            "ACCELCI_DEVICES": ",".join(device.id for device in lease.devices),
+            PARENT_VARIABLE: lease.for_children,
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": port,
+            "PET_MASTER_PORT": port,
+            "PET_NPROC_PER_NODE": str(len(lease.devices)),
+        },
+    )
+
+
+def rank_variables(rank: int, size: int) -> dict[str, str]:
+    """What torchrun gives a rank on a single host."""
+    return {
+        **dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank)),
+        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), str(size)),
+        "GROUP_RANK": "0",
+        "GROUP_WORLD_SIZE": "1",
+        "ROLE_NAME": "default",
+        "TORCHELASTIC_RESTART_COUNT": "0",
+        "TORCHELASTIC_MAX_RESTARTS": "0",
+        "TORCHELASTIC_RUN_ID": "none",
+    }
+
+
+def worker_variables(rank: int, size: int, run: str) -> dict[str, str]:
+    """What pytest-xdist gives a worker."""
+    return {
+        "PYTEST_XDIST_WORKER": f"gw{rank}",
+        "PYTEST_XDIST_WORKER_COUNT": str(size),
+        "PYTEST_XDIST_TESTRUNUID": run,
+    }
+
+
+def changed(env: Environment, changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**env, **changes}.items() if value is not None}
+
+
+def changes_between(old: Environment, new: Environment) -> EnvChanges:
+    return {name: new.get(name) for name in old.keys() | new.keys() if old.get(name) != new.get(name)}

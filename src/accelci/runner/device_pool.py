@@ -1,0 +1,71 @@
+"""The devices that slots can be made of, as of the last look at the host."""
+
+import os
+from collections.abc import Sequence
+
+from accelci.backends.model import Backend, Environment
+from accelci.errors import InfrastructureError
+from accelci.host.devices import Host
+from accelci.host.leases import Lease, LeaseDesk, holder_of
+from accelci.host.placement import footprint, place
+from accelci.runner.settings import Settings
+
+
+class Supply:
+    """Slots have no fixed devices, so sick ones cost as few slots as possible."""
+
+    def __init__(self, backend: Backend, settings: Settings, env: Environment) -> None:
+        self._backend, self._settings, self._env = backend, settings, env
+        self._desk, self._onlooker = (LeaseDesk(env, 0, lambda text: None) for _ in range(2))
+        self._seen: Host | str | None = None  # or why it cannot be seen
+
+    def forget(self) -> None:
+        self._seen = None
+
+    def leave_queue(self) -> None:
+        self._desk.close()
+
+    def lease(self, ours: Sequence[Lease], purpose: str) -> Lease | str:
+        """A slot's devices, or why there are none."""
+        host, count = self._host(), self._settings.devices
+        if isinstance(host, str):
+            return host
+        taken = {device.key for lease in ours for device in lease.devices}
+        pool = [device for device in host.devices if device.key not in taken and device.key not in host.bad]
+        if footprint(pool, count, host.pairing) != count:
+            self.leave_queue()
+            unfit = [f"{host.label(d)} {host.bad[d.key]}" for d in host.devices if d.key in host.bad]
+            return "; ".join(unfit) or f"the host shows only {len(host.devices)} devices"
+        lease = self._desk.try_lease(pool, count, lambda free: place(free, count, host.pairing), purpose)
+        holders = sorted({holder_of(device, self._env) for device in pool} - {""})
+        return lease or f"waiting for devices held by {'; '.join(holders) or 'others'}"
+
+    def renew(self, lease: Lease) -> None:
+        """A slot can idle for weeks, and a lock that is cleared out of /tmp for its age holds nothing."""
+        for lock in lease.locks:
+            os.utime(lock)
+
+    def objection(self, lease: Lease, patience: float) -> str:
+        """Why an idle runner should give up these devices; empty if it need not."""
+        if isinstance(host := self._host(), str):
+            return host
+        now = {device.key: device for device in host.devices}
+        for device in lease.devices:
+            if device.key not in now or now[device.key].id != device.id:
+                return f"{host.label(device)} has disappeared or been renumbered"
+            if device.key in host.bad:
+                return f"{host.label(device)} {host.bad[device.key]}"
+        return (
+            "others are waiting for its devices"
+            if self._onlooker.longest_wait(lease.devices) > patience
+            else ""
+        )
+
+    def _host(self) -> Host | str:
+        if self._seen is None:
+            count = self._settings.slots * self._settings.devices
+            try:
+                self._seen = Host(self._backend, self._env, count, lambda fault: None)
+            except InfrastructureError as error:
+                self._seen = str(error)
+        return self._seen

@@ -1,0 +1,1 @@
+"""What the action's steps do on GitHub."""

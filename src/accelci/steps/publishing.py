@@ -1,0 +1,113 @@
+"""Statuses and the comment.
+
+GitHub lets one writer per pull request run and one wait, and drops any other. So every writer shows all
+that is known about the pull request's latest commit, whichever run it belongs to.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from accelci.github.client import Client
+from accelci.github.comments import write_comment
+from accelci.github.context import Context, Head
+from accelci.github.errors import ApiError
+from accelci.github.payloads import PullRequest, Run
+from accelci.github.statuses import Status, read_statuses, write_status
+from accelci.plan.names import Names
+from accelci.report import markdown, signals
+from accelci.report.evidence import Evidence
+from accelci.report.triage import triage
+from accelci.report.verdict import Report, assess
+from accelci.steps.remote import Collector
+
+
+class Publisher:
+    """No refusal by GitHub changes a verdict: it costs that one post, and gives a warning."""
+
+    def __init__(self, context: Context, names: Names, author: str, warn: Callable[[str], None]) -> None:
+        self.failed = False
+        self._context = context
+        self._client = context.required_client()
+        self._names = names
+        self._author = author
+        self._warn = warn
+
+    def publish(self, own: Evidence, running: dict[str, int]) -> None:
+        """From inside the run that `own` comes from."""
+        context = self._context
+        head = latest = context.head
+        if not context.pull_number:
+            self._post_statuses(assess(own, running), head)
+            return
+        with self._or_warn("Cannot tell whether this is the latest commit"):
+            latest = Head.of_pull(self._client.get(f"pulls/{context.pull_number}", PullRequest))
+        if latest.sha not in ("", head.sha):
+            self._post_statuses(assess(own, running), head)
+            self._refresh(context.pull_number, latest, create=True)
+            return
+        collector = Collector(self._client, self._names, self._warn)
+        with self._or_warn("Results of other workflows were not fetched"):
+            own = collector.commit(head, own_run=context.run_id).merge(own)
+        report = assess(own, collector.running | running)
+        if own.is_optional and self.failed:  # a verdict must not give way to a guess
+            self._post_statuses(report, head)
+        else:
+            self._post(report, context.pull_number, head, create=True)
+
+    def follow(self, run: Run) -> None:
+        """From a `workflow_run` job, for a run that may be a fork's."""
+        with self._or_warn("The pull request was not found"):
+            for pull in _pulls_of(self._client, run):
+                # GitHub mails a new comment but not an edit, so the first one should hold a verdict.
+                self._refresh(pull.number, Head.of_pull(pull), create=run.status == "completed")
+
+    def _refresh(self, pull: int, head: Head, create: bool) -> None:
+        with self._or_warn("The results were not fetched"):
+            collector = Collector(self._client, self._names, self._warn)
+            evidence = collector.commit(head)
+            if evidence.plans or evidence.endings or collector.running:
+                self._post(assess(evidence, collector.running), pull, head, create)
+
+    def _post(self, report: Report, pull: int, head: Head, create: bool) -> None:
+        names = self._names
+        run_url = self._context.run_url(report.plan.run_id) if report.plan else ""
+        frame = markdown.Frame(name=names.name, marker=names.marker, commit=head.sha, run_url=run_url)
+        body = markdown.render(report, triage(report), frame)
+        with self._or_warn("The comment was not posted"):
+            write_comment(self._client, pull, names.marker, body, author=self._author, create=create)
+        self._post_statuses(report, head)
+
+    def _post_statuses(self, report: Report, head: Head) -> None:
+        posted: dict[str, Status] = {}
+        with self._or_warn("The present statuses are not known"):
+            posted = read_statuses(self._client, head.sha)
+        with self._or_warn("The statuses were not posted"):
+            for status, only_to_replace in signals.statuses(report, self._names.name, self._context.run_url):
+                before = posted.get(status.context.lower())
+                if status != before and (before or not only_to_replace):
+                    write_status(self._client, head.sha, status)
+
+    @contextlib.contextmanager
+    def _or_warn(self, consequence: str) -> Iterator[None]:
+        try:
+            yield
+        except ApiError as error:
+            self.failed = True
+            advice = ""
+            if error.status == 403 and self._context.outsider:
+                advice = f"A run for {self._context.outsider} may not write; the comment workflow will."
+            elif error.status in (403, 404):
+                advice = "The token may lack a permission; `accelci init` writes those needed."
+            self._warn(f"{consequence}. {error} {advice}".strip())
+
+
+def _pulls_of(client: Client, run: Run) -> list[PullRequest]:
+    """GitHub lists no pull request for a fork's run, and an artifact's word for it cannot be trusted."""
+    head = Head.of_run(run)
+    if not head.repository:
+        return []
+    listed = client.items(
+        "pulls", PullRequest, state="open", head=f"{head.repository.partition('/')[0]}:{head.branch}"
+    )
+    offered = ((pull, Head.of_pull(pull)) for pull in listed)
+    return [pull for pull, its in offered if (its.repository, its.branch) == (head.repository, head.branch)]

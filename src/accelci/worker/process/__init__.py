@@ -1,0 +1,1 @@
+"""The process tree: zygote, gang parent and ranks."""

@@ -1,0 +1,95 @@
+"""The parent of one gang. It holds the lease until every descendant is gone, whatever befalls accelci."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import shutil
+import signal
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from accelci.worker.channel import Channel
+from accelci.worker.process import processes
+from accelci.worker.process.sockets import ports_in_use
+
+# A hard kill resets some cards, so processes first get this long to obey SIGTERM.
+TERM_GRACE_SECONDS = 2.0
+# A process can take many seconds to hand back device memory, but what outlasts this is stuck.
+CLEAN_UP_SECONDS = 30.0
+
+
+def _recorded_errors(scratch: Path) -> dict[str, object]:
+    """What `accelci_watch` left for ranks that the user's own launcher started."""
+    errors = {}
+    for path in sorted(scratch.glob("raised-*.json"))[:64]:
+        with contextlib.suppress(OSError, ValueError):  # it was killed while writing
+            errors[path.stem.partition("-")[2]] = json.loads(path.read_bytes())
+    return errors
+
+
+class Keeper:
+    def __init__(self, control: Channel) -> None:
+        # Out of the caller's process group, so that killing that group leaves us to clean up.
+        os.setpgid(0, 0)
+        processes.adopt_orphans()
+        self._control = control
+        self._wakeups = processes.Wakeups()
+        self._ranks: dict[int, int] = {}
+
+    def start(self, body: Callable[[], int]) -> None:
+        self._ranks[processes.fork(functools.partial(self._as_rank, body))] = len(self._ranks)
+
+    def _as_rank(self, body: Callable[[], int]) -> int:
+        self._wakeups.undo()
+        self._control.close()
+        processes.signal_on_parent_death(signal.SIGKILL)
+        return body()
+
+    def keep(self, lease: Sequence[int], scratch: Path | None = None) -> int:
+        try:
+            self._watch()
+        finally:
+            self._sweep()
+        # The supervisor takes our hanging up to mean that the devices are free.
+        for fd in lease:
+            os.close(fd)
+        self._control.send("Clear", raised=_recorded_errors(scratch) if scratch else {})
+        self._control.close()
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
+        return 0
+
+    def _reap(self) -> bool:
+        ended, any_left = processes.reap()
+        for pid in ended.keys() & self._ranks.keys():
+            self._control.send("Exited", rank=self._ranks.pop(pid), code=ended[pid], at=time.monotonic())
+        return any_left
+
+    def _watch(self) -> None:
+        while self._reap() and self._ranks and not self._wakeups.asked_to_stop:
+            if self._control.has_unread() or self._wakeups.wait([self._control.fileno()]):
+                request = self._control.receive()
+                if request == {"do": "stacks"}:
+                    from accelci.worker.process.stack_dumps import take_stacks
+
+                    self._control.send("Stacks", processes=take_stacks(self._ranks))
+                elif request == {"do": "ports"}:
+                    self._control.send("Ports", **ports_in_use())
+                else:
+                    return
+
+    def _sweep(self) -> None:
+        deadline = time.monotonic() + TERM_GRACE_SECONDS
+        asked: set[int] = set()
+        while self._reap():
+            alive = processes.descendants().keys()
+            if time.monotonic() < deadline:
+                processes.send(alive - asked, signal.SIGTERM, signal.SIGCONT)
+                asked.update(alive)
+            else:
+                processes.send(alive, signal.SIGKILL)
+            self._wakeups.wait(timeout=0.1)
