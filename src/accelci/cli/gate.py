@@ -38,7 +38,7 @@ def command(ctx: click.Context, places: tuple[Path, ...], config_path: Path, nee
     """Exit 0 only if everything required ran and passed."""
     own = read_own_run(places, read_context(), Names(config_path), needs=needs, target="", derive=True)
     report = own.assess()
-    if report.plan is None and not report.standing.exit_code:
+    if report.plan is None and not report.status.exit_code:
         raise UsageError(
             "There is neither a plan nor a config, so it is not known what had to run.",
             "Run this after the plan job, or in a checkout.",
@@ -48,15 +48,15 @@ def command(ctx: click.Context, places: tuple[Path, ...], config_path: Path, nee
         hit = cause.hits[0]
         say(one_line(f"{hit.case.name} on {wording.where(hit)}: {hit.failure.message}", 600))
     headline = print_verdict(report, sorted_out)
-    if commands.in_actions() and report.standing.exit_code:
+    if commands.in_actions() and report.status.exit_code:
         click.echo(commands.annotation("error", headline, title="accelci gate"))
-    ctx.exit(report.standing.exit_code)
+    ctx.exit(report.status.exit_code)
 
 
 def print_verdict(report: Report, sorted_out: Triage) -> str:
     for line in signals.verdict_lines(report, sorted_out):
         say(line)
     headline = one_line(wording.headline(report, sorted_out), 600)
-    colour = "red" if report.standing.exit_code else "green"
+    colour = "red" if report.status.exit_code else "green"
     click.echo(click.style(commands.disarm(f"accelci: {headline}"), fg=colour, bold=True))
     return headline

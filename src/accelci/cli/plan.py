@@ -18,7 +18,7 @@ from accelci.plan.matrix import explain, matrix
 from accelci.plan.model import Scope
 from accelci.plan.names import Names
 from accelci.report.evidence import Evidence, save
-from accelci.steps.planning import Planner, Supposing, empty_plan
+from accelci.steps.planning import EventOverrides, Planner, empty_plan
 from accelci.timings import write_timings
 
 
@@ -56,7 +56,7 @@ def command(
     try:
         config = load_config(config_path)
         planner = Planner(config, names, context, scope)
-        plan = planner.plan(Supposing(event, files, labels))
+        plan = planner.plan(EventOverrides(event, files, labels))
     except UsageError as error:
         if out:  # so that the comment can say what is wrong
             failed = empty_plan(context, names, scope)

@@ -15,7 +15,7 @@ from accelci.plan.names import Names
 from accelci.report import evidence, html, markdown, signals
 from accelci.report.terminal import print_results
 from accelci.report.triage import triage
-from accelci.report.verdict import Report, Standing
+from accelci.report.verdict import JobStatus, Report
 from accelci.steps.reporting import OwnRun, read_own_run, save_baseline
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -66,7 +66,7 @@ def command(
     if report.results:
         print_results(report.results)
     print_verdict(report, sorted_out)
-    absent = report.standing in (Standing.MISSING, Standing.INCOMPLETE)
+    absent = report.status in (JobStatus.MISSING, JobStatus.INCOMPLETE)
     if absent and report.plan and report.plan.derived:
         click.echo(f"{names.config} says what must be there. To judge only these results, add --no-plan.")
     if commands.in_actions():
@@ -84,7 +84,7 @@ def command(
         from accelci.steps.publishing import Publisher
 
         Publisher(context, names, author, warn).publish(own.evidence, own.running)
-    ctx.exit(0 if exit_zero else report.standing.exit_code)
+    ctx.exit(0 if exit_zero else report.status.exit_code)
 
 
 def _write(path: Path, text: str) -> None:

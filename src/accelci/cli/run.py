@@ -65,15 +65,15 @@ def command(
 
     # Imported only now, while torch loads on another core.
     from accelci.execution.supervisor import Supervisor
-    from accelci.report.background_stdout import Outlet
+    from accelci.report.background_stdout import BackgroundStdout
     from accelci.report.terminal import Terminal
     from accelci.results import write_results
     from accelci.worker.process.processes import STOP_SIGNALS
 
     if not request.timings.seconds:
         request.timings = outputs.cached_timings(request.workspace)
-    outlet = Outlet()
-    terminal = Terminal(outlet)
+    stdout = BackgroundStdout()
+    terminal = Terminal(stdout)
     supervisor = Supervisor(request, terminal, out, lambda result: write_results(result, out))
     try:
         result = supervisor.run(zygotes)
@@ -82,7 +82,7 @@ def command(
         terminal.summarise([result], details=False)
     finally:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        outlet.close(0.5 if supervisor.signal else None)
+        stdout.close(0.5 if supervisor.signal else None)
     ctx.exit(128 + supervisor.signal if supervisor.signal else result.verdict().exit_code)
 
 

@@ -9,14 +9,14 @@ from accelci.errors import InfrastructureError
 from accelci.events import Progress
 from accelci.execution.gangs.gang import Bell
 from accelci.execution.gangs.preflight import DeviceUnfit, NoTorch
-from accelci.execution.model.work import Assignment, Recipe, Role, Test
+from accelci.execution.model.work import GangKind, Role, SuiteRun, Test
 from accelci.execution.scheduling.queue import Tests
 from accelci.execution.scheduling.scheduler import Lane
-from accelci.execution.suites.collection import Catalog
+from accelci.execution.suites.collection import SuiteCollection
 from accelci.execution.suites.launches import run_launch
-from accelci.execution.suites.port_conflicts import crossed_lines
+from accelci.execution.suites.port_conflicts import cross_connected
 from accelci.execution.suites.pytest_gangs import PytestGang
-from accelci.execution.suites.session import Services, Shift
+from accelci.execution.suites.session import GangSession, Services
 from accelci.execution.threads import in_thread
 from accelci.host.leases import POLL_SECONDS
 from accelci.results import Case, Fault, Outcome
@@ -25,21 +25,21 @@ _TICK_SECONDS = 0.25
 _PORT_CHECK_SECONDS = 2.0
 
 
-class Engine:
+class Dispatcher:
     def __init__(self, services: Services, limit: int, on_tick: Callable[[], None]) -> None:
         """`limit` is the target's device count."""
-        self.catalogs: dict[Assignment, Catalog] = {}
+        self.catalogs: dict[SuiteRun, SuiteCollection] = {}
         self._services = services
         self._limit = limit
         self._on_tick = on_tick
         self._bell = Bell()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._shifts: list[Shift] = []
+        self._shifts: list[GangSession] = []
         self._checking = self._torch_is_absent = False
         self._next_tick = 0.0
         self._next_port_check = time.monotonic() + _PORT_CHECK_SECONDS
 
-    def assign(self, assignments: Sequence[Assignment]) -> None:
+    def assign(self, assignments: Sequence[SuiteRun]) -> None:
         services = self._services
         backend = services.host.backend.stack.name
         for assignment in assignments:
@@ -55,20 +55,22 @@ class Engine:
                 for count in suite.nproc or [0]:
                     self._assign_launch(assignment, count, suite.why_not(backend, self._limit, count))
 
-    def catalog_for(self, assignment: Assignment) -> Catalog:
+    def catalog_for(self, assignment: SuiteRun) -> SuiteCollection:
         s = self._services
         widest = s.host.widest(self._limit)
-        catalog = Catalog(assignment, s.record, s.ledger, s.agenda, self._limit, widest, s.launcher.workspace)
+        catalog = SuiteCollection(
+            assignment, s.record, s.ledger, s.agenda, self._limit, widest, s.launcher.workspace
+        )
         return self.catalogs.setdefault(assignment, catalog)
 
-    def _assign_launch(self, assignment: Assignment, count: int, why_not: str) -> None:
+    def _assign_launch(self, assignment: SuiteRun, count: int, why_not: str) -> None:
         name, suite = assignment.name, assignment.suite
         if why_not:
             self._services.record.add(
                 Case(suite=name, name=name, nproc=count, outcome=Outcome.NOT_RUN, reason=why_not)
             )
         else:
-            recipe = Recipe(assignment, Role.SCRIPT if suite.kind == "script" else Role.SHELL, count)
+            recipe = GangKind(assignment, Role.SCRIPT if suite.kind == "script" else Role.SHELL, count)
             self._services.ledger.enter([Test(name, recipe, suite.timeout)])
 
     async def run(self) -> None:
@@ -111,7 +113,7 @@ class Engine:
     def _part_crossed_gangs(self) -> None:
         gangs = {s: s.watched for s in self._shifts if s.watched and s.recipe.starts_own_ranks}
         answers = {shift: gang.ports for shift, gang in gangs.items() if gang.ports}
-        for shift, port in crossed_lines(answers).items():
+        for shift, port in cross_connected(answers).items():
             shift.break_off(port)
         if len(gangs) > 1 and time.monotonic() >= self._next_port_check:
             self._next_port_check = time.monotonic() + _PORT_CHECK_SECONDS
@@ -135,7 +137,7 @@ class Engine:
                 if not self._shifts:
                     services.desk.keep_waiting(services.host.pool(recipe.nproc), recipe.nproc)
                 return
-            shift = Shift(services, services.agenda.scheduler.seat(lane, time.monotonic()), lease)
+            shift = GangSession(services, services.agenda.scheduler.seat(lane, time.monotonic()), lease)
             self._shifts.append(shift)
             self._spawn(self._serve(shift))
         services.desk.close()
@@ -151,17 +153,17 @@ class Engine:
         for lane in self._services.agenda.scheduler.waiting:
             if (
                 lane.scouts
-                and lane.key.role is not Role.SOLO
+                and lane.key.role is not Role.PYTEST_SINGLE
                 and 0 < host.widest(self._limit) < lane.key.nproc
             ):
                 self._services.agenda.drop(lane)
                 self._services.agenda.scout(
-                    lane.key._replace(role=Role.SURVEY, nproc=host.widest(self._limit))
+                    lane.key._replace(role=Role.COLLECT_ONLY, nproc=host.widest(self._limit))
                 )
             else:
                 self._drop_if_unfit(lane)
 
-    def _drop_if_unfit(self, lane: Lane[Recipe, Tests]) -> None:
+    def _drop_if_unfit(self, lane: Lane[GangKind, Tests]) -> None:
         services = self._services
         try:
             services.host.require(lane.key.nproc)
@@ -169,7 +171,7 @@ class Engine:
             services.record.fault(Fault(cause=error.cause, fix=error.fix, fatal=True))
             services.record.abandon(services.agenda.drop(lane), Outcome.INFRASTRUCTURE, error.cause)
 
-    async def _serve(self, shift: Shift) -> None:
+    async def _serve(self, shift: GangSession) -> None:
         try:
             await self._preflight(shift)
             if shift.assignment in self.catalogs:
@@ -184,9 +186,9 @@ class Engine:
             self._services.agenda.release(shift.seat)
             self._shifts.remove(shift)
 
-    async def _preflight(self, shift: Shift) -> None:
+    async def _preflight(self, shift: GangSession) -> None:
         recipe = shift.recipe
-        counts_itself = recipe.role is Role.RANKS and not recipe.own_group
+        counts_itself = recipe.role is Role.PYTEST_RANKS and not recipe.own_group
         if self._torch_is_absent and recipe.role is Role.SHELL:
             return
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from accelci.errors import InfrastructureError
-from accelci.execution.dispatcher import Engine
+from accelci.execution.dispatcher import Dispatcher
 from accelci.execution.gangs.preflight import DeviceUnfit
 from accelci.execution.suites.session import Services
 from accelci.execution.supervisor import Supervisor
@@ -12,7 +12,7 @@ from accelci.execution.supervisor import Supervisor
 class Doctor(Supervisor):
     say_ok: Callable[[str], None]
 
-    async def work(self, engine: Engine, services: Services) -> None:
+    async def work(self, engine: Dispatcher, services: Services) -> None:
         host, launcher = services.host, services.launcher
         backend = host.backend.stack.name
         self.say_ok(f"{backend} lists {len(host.devices)} device(s): {','.join(d.id for d in host.devices)}")

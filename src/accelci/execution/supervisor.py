@@ -15,7 +15,7 @@ from accelci.backends.model import Backend, Environment
 from accelci.containers import runs_in_place
 from accelci.errors import AccelciError, InfrastructureError, UsageError, refusal
 from accelci.events import Event, JobStarted, Listener, Printed, WaitingForDevices
-from accelci.execution.dispatcher import Engine
+from accelci.execution.dispatcher import Dispatcher
 from accelci.execution.gangs.container import Container
 from accelci.execution.gangs.interpreters import preflight_timeout, warm_up
 from accelci.execution.gangs.launcher import Launcher
@@ -24,9 +24,9 @@ from accelci.execution.gangs.preflight import Preflight, check_disks
 from accelci.execution.gangs.sites import BARE_METAL, Site
 from accelci.execution.gangs.zygotes import Zygotes
 from accelci.execution.model.request import Request
-from accelci.execution.outcomes.recorder import Record
-from accelci.execution.outcomes.retries import Ledger
-from accelci.execution.scheduling.queue import Agenda
+from accelci.execution.outcomes.recorder import ResultRecorder
+from accelci.execution.outcomes.retries import RetryPolicy
+from accelci.execution.scheduling.queue import TestQueue
 from accelci.execution.suites.replays import Spool
 from accelci.execution.suites.session import Services
 from accelci.execution.suites.setup import run_setup
@@ -64,7 +64,7 @@ class Supervisor:
         self.signal = 0
         self.request = request
         self._listeners = [listener]
-        self._record = Record(self.result, self._emit, request.judge)
+        self._record = ResultRecorder(self.result, self._emit, request.judge)
         self._logs = Logs(directory, self._abort)
         self.result.logs = self._logs.titles
         self._save = save
@@ -73,7 +73,7 @@ class Supervisor:
         self._zygotes: list[Zygotes] = []
         self._container: Container | None = None
         self._out_of_time = False
-        self._ledger: Ledger | None = None
+        self._ledger: RetryPolicy | None = None
         self._error: BaseException | None = None
 
     def run(self, zygotes: Zygotes | None = None) -> JobResult:
@@ -95,7 +95,7 @@ class Supervisor:
         self._close_books()
         return self.result
 
-    async def work(self, engine: Engine, services: Services) -> None:
+    async def work(self, engine: Dispatcher, services: Services) -> None:
         spool = Spool(self._scratch)
         self._listeners.append(spool)
         for assignment in self.request.assignments:
@@ -168,14 +168,14 @@ class Supervisor:
         launcher = self._launcher()
         self.result.software = launcher.software
         host = host or await self._find_host(launcher.env)  # `setup` may have put the vendor's tool on PATH
-        agenda = Agenda(host, request.limit, request.timings, request.job.target)
+        agenda = TestQueue(host, request.limit, request.timings, request.job.target)
         self.result.capacity = agenda.scheduler.capacity
-        self._ledger = Ledger(record, agenda, host)
+        self._ledger = RetryPolicy(record, agenda, host)
         desk = self._desk({**host.env, **lease_env})
         services = Services(
             host, desk, launcher, Preflight(host, launcher), agenda, record, self._ledger, disks
         )
-        await self.work(Engine(services, request.limit, self._tick), services)
+        await self.work(Dispatcher(services, request.limit, self._tick), services)
 
     async def _find_host(self, env: Environment) -> Host:
         request, record = self.request, self._record
@@ -203,8 +203,8 @@ class Supervisor:
         lease = await host.lease(self._desk(host.env), host.widest(request.limit), f"job {request.job.id}")
         host.narrow_to(lease)
         container.guard(lease)
-        patience = preflight_timeout(request.env)
-        backend, env = await in_thread(lambda: container.start(lease.devices, patience))
+        timeout = preflight_timeout(request.env)
+        backend, env = await in_thread(lambda: container.start(lease.devices, timeout))
         request.backend = cast(Backend, backend)
         return container, env, {PARENT_VARIABLE: lease.for_children}
 
@@ -212,8 +212,8 @@ class Supervisor:
         return LeaseDesk(env, self.request.lease_timeout, lambda text: self._emit(WaitingForDevices(text)))
 
     def _launcher(self) -> Launcher:
-        patience = preflight_timeout(self.request.env)
-        return Launcher(self._zygotes[-1], self.request.workspace, self._scratch, self._logs, patience)
+        timeout = preflight_timeout(self.request.env)
+        return Launcher(self._zygotes[-1], self.request.workspace, self._scratch, self._logs, timeout)
 
     def _tick(self) -> None:
         if time.monotonic() >= self._next_checkpoint and len(self.result.cases) != self._saved:

@@ -114,8 +114,8 @@ class Lease:
 class LeaseDesk:
     """One process's place in the host's queue."""
 
-    def __init__(self, env: Environment, patience: float, say: Callable[[str], None]) -> None:
-        self._patience = patience
+    def __init__(self, env: Environment, timeout: float, say: Callable[[str], None]) -> None:
+        self._patience = timeout
         self._say = say
         self._waiting_since: float | None = None
         self._next_word = 0.0

@@ -10,7 +10,7 @@ from accelci.errors import AccelciError
 from accelci.execution.gangs.interpreters import warm_up
 from accelci.execution.gangs.zygotes import Zygotes
 from accelci.execution.model.request import Request
-from accelci.execution.model.work import Assignment
+from accelci.execution.model.work import SuiteRun
 from accelci.host.devices import local_devices
 from accelci.host.environment import for_tests
 from accelci.job import JobSpec
@@ -32,7 +32,7 @@ class HeadStart:
 
     def close(self) -> None:
         if not isinstance(self._ready, AccelciError):
-            self._ready[1].close(patience=1)
+            self._ready[1].close(timeout=1)
 
 
 def _request(invocation: pytest.Config.InvocationParams) -> Request:
@@ -42,7 +42,7 @@ def _request(invocation: pytest.Config.InvocationParams) -> Request:
         job=JobSpec(id=backend.stack.name, target=backend.stack.name),
         backend=backend,
         limit=min(MAX_DEVICES, len(devices) or 1),
-        assignments=[Assignment("pytest", Suite(pytest=""), arguments, for_pytest=True)],
+        assignments=[SuiteRun("pytest", Suite(pytest=""), arguments, for_pytest=True)],
         env=for_tests(os.environ),
         python=sys.executable,
         workspace=invocation.dir,

@@ -10,10 +10,10 @@ import pytest
 from accelci.config.model import MAX_DEVICES
 from accelci.errors import AccelciError, ExitCode, UsageError
 from accelci.events import CaseFinished, Event, FaultFound, WaitingForDevices
-from accelci.execution.dispatcher import Engine
+from accelci.execution.dispatcher import Dispatcher
 from accelci.execution.model.messages import Collected, Item
 from accelci.execution.model.request import Request
-from accelci.execution.model.work import Recipe, Role
+from accelci.execution.model.work import GangKind, Role
 from accelci.execution.outcomes import outputs
 from accelci.execution.suites.replays import replay_of
 from accelci.execution.suites.session import Services
@@ -72,10 +72,12 @@ class _PytestSupervisor(Supervisor):
         self._session = session
         self._items = items
 
-    async def work(self, engine: Engine, services: Services) -> None:
+    async def work(self, engine: Dispatcher, services: Services) -> None:
         (assignment,) = self.request.assignments
         catalog = engine.catalog_for(assignment)
-        catalog.absorb(Recipe(assignment, Role.SURVEY, self.request.limit), Collected("", self._items))
+        catalog.absorb(
+            GangKind(assignment, Role.COLLECT_ONLY, self.request.limit), Collected("", self._items)
+        )
         await engine.run()
         adopt_coverage(self._session.config, services.launcher.coverage_directory(assignment.name))
 

@@ -8,7 +8,7 @@ import sys
 import threading
 
 
-class Outlet:
+class BackgroundStdout:
     """Writes from a thread, since a pager or a paused terminal must not hold up time-outs or a cancel.
 
     The backlog is bounded by what a job can print: a line per test, and capped output.
@@ -25,9 +25,9 @@ class Outlet:
     def is_behind(self) -> bool:
         return not self._backlog.empty()
 
-    def close(self, patience: float | None = None) -> None:
+    def close(self, timeout: float | None = None) -> None:
         self._backlog.put(None)
-        self._writer.join(patience)
+        self._writer.join(timeout)
 
     def _drain(self) -> None:
         signal.pthread_sigmask(

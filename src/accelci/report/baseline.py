@@ -5,7 +5,7 @@ from collections import defaultdict
 from msgspec import Struct, field
 
 from accelci.plan.model import Failing
-from accelci.report.verdict import Report, Row, Standing, run_order
+from accelci.report.verdict import JobStatus, Report, Row, run_order
 from accelci.results import FAILING
 from accelci.timings import Timings
 
@@ -25,7 +25,7 @@ class Baseline(Struct, kw_only=True):
             series[row.job.series].append(row)
         fresh = Timings()
         for name, rows in series.items():
-            whole = all(row.standing in (Standing.PASSED, Standing.FAILED) for row in rows)
+            whole = all(row.status in (JobStatus.PASSED, JobStatus.FAILED) for row in rows)
             if whole and run_order(rows[0].run_id) >= run_order(self.runs.get(name, "")):
                 self._replace(name, rows, fresh)
         for target, suites in fresh.seconds.items():

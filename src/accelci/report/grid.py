@@ -4,12 +4,12 @@ from collections import Counter
 
 from accelci.report.escaping import words
 from accelci.report.triage import Triage
-from accelci.report.verdict import Report, Row, Standing, worst
+from accelci.report.verdict import JobStatus, Report, Row, worst
 from accelci.report.wording import ICONS, count, failing
 from accelci.results import RAN, Outcome
 
 _MAX_COLUMNS = 10
-_QUIET = (Standing.PASSED, Standing.FAILED, Standing.NO_TESTS)
+_QUIET = (JobStatus.PASSED, JobStatus.FAILED, JobStatus.NO_TESTS)
 
 
 def grid(report: Report, triage: Triage, room: int) -> str:
@@ -17,9 +17,9 @@ def grid(report: Report, triage: Triage, room: int) -> str:
     rows = {
         target: found
         for target, found in report.by_target().items()
-        if any(row.standing not in (Standing.UNSELECTED, Standing.OFF) for row in found)
+        if any(row.status not in (JobStatus.UNSELECTED, JobStatus.OFF) for row in found)
     }
-    standings = {target: worst(row.standing for row in found) for target, found in rows.items()}
+    statuses = {target: worst(row.status for row in found) for target, found in rows.items()}
     planned = (suite for found in rows.values() for suite in [*found[0].job.suites, *found[0].job.left_out])
     suites = list(dict.fromkeys([*planned, *(suite for _, suite in triage.counts)]))
     if not rows or not suites:
@@ -29,13 +29,13 @@ def grid(report: Report, triage: Triage, room: int) -> str:
 
     def head(target: str) -> str:
         optional = "" if rows[target][0].job.required else " (optional)"
-        return f"{ICONS[standings[target]]} {words(target)}{optional}"
+        return f"{ICONS[statuses[target]]} {words(target)}{optional}"
 
     def cell(target: str, suite: str) -> str:
         counts = triage.counts.get((target, suite), Counter())
         return _cell(counts, rows[target], reasons.get((target, suite), ""))
 
-    worst_targets = sorted(rows, key=lambda target: list(Standing).index(standings[target]))
+    worst_targets = sorted(rows, key=lambda target: list(JobStatus).index(statuses[target]))
     worst_suites = sorted(suites, key=lambda suite: suite not in red)
     if len(rows) <= _MAX_COLUMNS:
         columns, heads, nouns = list(rows), list(map(head, rows)), ("suite", "target")
@@ -70,14 +70,14 @@ def _reasons(report: Report) -> dict[tuple[str, str], str]:
 
 def _cell(counts: Counter[Outcome], rows: list[Row], why_not: str) -> str:
     ran = sum(counts[outcome] for outcome in RAN)
-    unsettled = [row.standing for row in rows if row.standing not in _QUIET]
+    unsettled = [row.status for row in rows if row.status not in _QUIET]
     if failed := failing(counts):
         return f"❌ **{failed:,}** of {ran:,}"
     if why_not and counts.keys() <= {Outcome.NOT_RUN}:
         return f"<sub>not run: {words(why_not, 80)}</sub>"
     if unsettled:
-        standing = worst(unsettled)
-        return ICONS[standing] + (f" {ran:,} ran" if ran else "")
+        status = worst(unsettled)
+        return ICONS[status] + (f" {ran:,} ran" if ran else "")
     if not ran:
         return f"<sub>{counts.total():,} skipped</sub>" if counts else "<sub>no tests</sub>"
     idle = {"skipped": counts[Outcome.SKIPPED], "not run": counts[Outcome.NOT_RUN]}

@@ -53,7 +53,7 @@ class _Data:
         report = self._report
         # Red jobs go first, so that theirs are the logs that fit.
         pairs = [(row, result) for row in report.rows for result in row.results]
-        red_first = sorted(pairs, key=lambda pair: not pair[0].standing.exit_code)
+        red_first = sorted(pairs, key=lambda pair: not pair[0].status.exit_code)
         logs = {id(result): self._logs(result) for _, result in red_first}
         jobs = [self._job(row, result) | {"logs": logs[id(result)]} for row, result in pairs]
         troubles = [text for _, text in wording.troubles(report)]
@@ -62,7 +62,7 @@ class _Data:
             "name": frame.name,
             "commit": frame.commit,
             "runUrl": frame.run_url,
-            "green": not report.standing.exit_code,
+            "green": not report.status.exit_code,
             "headline": wording.headline(report, self._triage),
             "notes": [*report.problems, *troubles, *faults, *report.notes],
             "outcomes": [outcome.value for outcome in Outcome],
@@ -75,7 +75,7 @@ class _Data:
         return {
             "name": row.job.name,
             "target": row.job.target,
-            "standing": row.standing.value,
+            "status": row.status.value,
             "runner": result.runner,
             "duration": result.duration,
             "devices": result.devices,

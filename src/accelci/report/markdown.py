@@ -13,7 +13,7 @@ from accelci.report.evidence import Finding, telling_output
 from accelci.report.grid import grid
 from accelci.report.text import headline
 from accelci.report.triage import Cause, Hit, Triage, listing
-from accelci.report.verdict import Report, Standing
+from accelci.report.verdict import JobStatus, Report
 from accelci.report.wording import ICONS, count
 from accelci.results import Outcome
 
@@ -86,7 +86,7 @@ class _Page:
 
     def _heading(self) -> str:
         report, frame = self._report, self._frame
-        icon = ICONS[report.standing if report.standing.exit_code else Standing.PASSED]
+        icon = ICONS[report.status if report.status.exit_code else JobStatus.PASSED]
         facts = [
             f"Commit {code(frame.commit[:7])}" if frame.commit else "",
             wording.totals(sum(self._triage.counts.values(), Counter())),
@@ -99,9 +99,9 @@ class _Page:
         report = self._report
         troubles = list(wording.troubles(report))
         lines = [f"❌ {prose(problem, 600)}" for problem in report.problems]
-        lines += [f"{ICONS[kind]} {prose(text)}" for kind, text in troubles if kind is not Standing.WAITING]
+        lines += [f"{ICONS[kind]} {prose(text)}" for kind, text in troubles if kind is not JobStatus.WAITING]
         lines += [f"⚠️ {prose(note)}" for note in report.notes]
-        if waiting := [row.job.target for row in report.rows if row.standing is Standing.WAITING]:
+        if waiting := [row.job.target for row in report.rows if row.status is JobStatus.WAITING]:
             yield self._approval(waiting)
         if faults := wording.faults(report, fatal=True):
             advice = "🔧 **The host is at fault, not this change.** `/accelci rerun` tries again."

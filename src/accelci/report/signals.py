@@ -10,20 +10,20 @@ from accelci.report import wording
 from accelci.report.escaping import one_line, shorten
 from accelci.report.text import printable
 from accelci.report.triage import Triage
-from accelci.report.verdict import Report, Standing, worst
+from accelci.report.verdict import JobStatus, Report, worst
 
 _MAX_ANNOTATIONS = 10  # GitHub shows no more per level and step
-_STATES: dict[Standing, State] = {
-    Standing.PASSED: "success",
-    Standing.OFF: "success",
-    Standing.UNSELECTED: "success",
-    Standing.WAITING: "pending",
-    Standing.RUNNING: "pending",
-    Standing.INFRASTRUCTURE: "error",
-    Standing.OFFLINE: "error",
-    Standing.CANCELLED: "error",
+_STATES: dict[JobStatus, State] = {
+    JobStatus.PASSED: "success",
+    JobStatus.OFF: "success",
+    JobStatus.UNSELECTED: "success",
+    JobStatus.WAITING: "pending",
+    JobStatus.RUNNING: "pending",
+    JobStatus.INFRASTRUCTURE: "error",
+    JobStatus.OFFLINE: "error",
+    JobStatus.CANCELLED: "error",
 }
-_NOTHING_TO_SAY = (Standing.RUNNING, Standing.OFF, Standing.UNSELECTED)
+_NOTHING_TO_SAY = (JobStatus.RUNNING, JobStatus.OFF, JobStatus.UNSELECTED)
 
 
 def statuses(report: Report, name: str, run_url: Callable[[str], str]) -> Iterator[tuple[Status, bool]]:
@@ -32,19 +32,19 @@ def statuses(report: Report, name: str, run_url: Callable[[str], str]) -> Iterat
     # Another event may test less of the same commit, and must not answer for its pull request.
     suffix = "" if event in (None, "pull-request", "merge-queue") else f" ({event})"
     for target, rows in list(report.by_target().items())[:MAX_JOBS]:
-        standing = worst(row.standing for row in rows)
-        if standing in _NOTHING_TO_SAY and not rows[0].run_id:
+        status = worst(row.status for row in rows)
+        if status in _NOTHING_TO_SAY and not rows[0].run_id:
             continue  # its own workflow may have posted the outcome already
         totals = wording.totals(sum((row.counts() for row in rows), Counter()))
-        settled = standing in (Standing.PASSED, Standing.FAILED)
-        text = totals if settled else ": ".join(filter(None, [standing.value.capitalize(), totals]))
-        status = Status(
+        settled = status in (JobStatus.PASSED, JobStatus.FAILED)
+        text = totals if settled else ": ".join(filter(None, [status.value.capitalize(), totals]))
+        commit_status = Status(
             f"{name} / {one_line(target, 64)}{suffix}",
-            _STATES.get(standing, "failure"),
+            _STATES.get(status, "failure"),
             one_line(text + ("" if rows[0].job.required else " (optional)"), MAX_DESCRIPTION),
             run_url(rows[0].run_id) or None,
         )
-        yield status, standing in _NOTHING_TO_SAY
+        yield commit_status, status in _NOTHING_TO_SAY
 
 
 def annotations(triage: Triage) -> Iterator[str]:

@@ -20,7 +20,7 @@ from accelci.events import (
     WaitingForDevices,
 )
 from accelci.github import commands
-from accelci.report.background_stdout import Outlet
+from accelci.report.background_stdout import BackgroundStdout
 from accelci.report.text import headline, printable, reproduce_command
 from accelci.results import FAILING, Attempt, Case, Fault, JobResult, Outcome, Verdict
 
@@ -80,8 +80,8 @@ def _indented(text: str) -> str:
 class Terminal:
     """Listens to a job's events."""
 
-    def __init__(self, outlet: Outlet | None = None) -> None:
-        self._outlet = outlet
+    def __init__(self, stdout: BackgroundStdout | None = None) -> None:
+        self._stdout = stdout
         self._in_actions = commands.in_actions()
         is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
         wanted = is_terminal or self._in_actions or bool(os.environ.get("FORCE_COLOR"))
@@ -114,7 +114,7 @@ class Terminal:
             case Printed(title, text):
                 self._printed(title, text)
             case Progress(finished, known, running) if self._live and not (
-                self._outlet and self._outlet.is_behind()
+                self._stdout and self._stdout.is_behind()
             ):
                 text = f"{'Running':>12} {finished}/{known} {_line(', '.join(running))}"
                 self._progress = text[: shutil.get_terminal_size().columns - 1]
@@ -232,8 +232,8 @@ class Terminal:
     def _write(self, text: str) -> None:
         text = text if self._colour else click.unstyle(text)
         text = f"\r\x1b[K{text}{self._progress}" if self._live else text
-        if self._outlet:
-            self._outlet.write(text)
+        if self._stdout:
+            self._stdout.write(text)
         else:
             encoding = sys.stdout.encoding
             click.echo(text.encode(encoding, errors="replace").decode(encoding), nl=False, color=True)

@@ -12,7 +12,7 @@ from accelci.report.evidence import Ending, Evidence, Finding
 from accelci.results import RAN, JobResult, Outcome, Verdict
 
 
-class Standing(Enum):
+class JobStatus(Enum):
     """Of a job, a target or a whole report. The one that matters most comes first."""
 
     FAILED = "failed"
@@ -30,36 +30,36 @@ class Standing(Enum):
 
     @property
     def exit_code(self) -> ExitCode:
-        if self in (Standing.PASSED, Standing.OFF, Standing.UNSELECTED):
+        if self in (JobStatus.PASSED, JobStatus.OFF, JobStatus.UNSELECTED):
             return ExitCode.PASSED
-        hosts = self in (Standing.INFRASTRUCTURE, Standing.OFFLINE)
+        hosts = self in (JobStatus.INFRASTRUCTURE, JobStatus.OFFLINE)
         return ExitCode.INFRASTRUCTURE if hosts else ExitCode.FAILED
 
 
 _OF_STATE = {
-    State.WAITING: Standing.WAITING,
-    State.OFFLINE: Standing.OFFLINE,
-    State.OFF: Standing.OFF,
-    State.UNSELECTED: Standing.UNSELECTED,
+    State.WAITING: JobStatus.WAITING,
+    State.OFFLINE: JobStatus.OFFLINE,
+    State.OFF: JobStatus.OFF,
+    State.UNSELECTED: JobStatus.UNSELECTED,
 }
 _OF_VERDICT = {
-    Verdict.PASSED: Standing.PASSED,
-    Verdict.FAILED: Standing.FAILED,
-    Verdict.NO_TESTS: Standing.NO_TESTS,
-    Verdict.INFRASTRUCTURE: Standing.INFRASTRUCTURE,
-    Verdict.INCOMPLETE: Standing.INCOMPLETE,
+    Verdict.PASSED: JobStatus.PASSED,
+    Verdict.FAILED: JobStatus.FAILED,
+    Verdict.NO_TESTS: JobStatus.NO_TESTS,
+    Verdict.INFRASTRUCTURE: JobStatus.INFRASTRUCTURE,
+    Verdict.INCOMPLETE: JobStatus.INCOMPLETE,
 }
 
 
-def worst(standings: Iterable[Standing]) -> Standing:
-    seen = set(standings)
-    return next((standing for standing in Standing if standing in seen), Standing.UNSELECTED)
+def worst(statuses: Iterable[JobStatus]) -> JobStatus:
+    seen = set(statuses)
+    return next((status for status in JobStatus if status in seen), JobStatus.UNSELECTED)
 
 
 class Row(Struct):
     job: Job
-    standing: Standing
-    reason: str = ""  # what the standing and the results leave unsaid
+    status: JobStatus
+    reason: str = ""  # what the status and the results leave unsaid
     results: list[JobResult] = []  # several if its suites were run one by one
     run_id: str = ""  # empty if we know nothing of the workflow that runs it
 
@@ -70,7 +70,7 @@ class Row(Struct):
 class Report(Struct, kw_only=True):
     plan: Plan | None
     rows: list[Row]
-    standing: Standing
+    status: JobStatus
     problems: list[str] = []  # red, but no job's doing
     notes: list[str] = []
     findings: list[Finding] = []
@@ -110,15 +110,15 @@ class _Assessor:
             rows += [self._row(job, optional) for job in optional.jobs if not job.required]
         rows += self._unplanned(rows, plan)
         _check_shards(rows)
-        standings = [row.standing for row in rows if row.job.required]
-        problems = list(self._problems(plan, standings))
+        statuses = [row.status for row in rows if row.job.required]
+        problems = list(self._problems(plan, statuses))
         if self._running and not (plan and plan.covers(required=True)):
-            standings.append(Standing.RUNNING)
+            statuses.append(JobStatus.RUNNING)
         notes = [*(plan.notes if plan else []), *self._notes(plan, rows)]
         return Report(
             plan=plan,
             rows=rows,
-            standing=worst([*standings, *(standing for standing, _ in problems)]),
+            status=worst([*statuses, *(status for status, _ in problems)]),
             problems=[text for _, text in problems],
             notes=notes,
             findings=self._evidence.findings or [],
@@ -142,12 +142,12 @@ class _Assessor:
             ended = any(
                 e.optional is not job.required for e in self._evidence.endings if e.run_id != plan.run_id
             )
-            return Row(job, Standing.MISSING if ended else Standing.RUNNING)
+            return Row(job, JobStatus.MISSING if ended else JobStatus.RUNNING)
         ending = self._ending(plan, job)
         if ending is None and plan.run_id in self._running:
-            return Row(job, Standing.RUNNING, "", [], plan.run_id)
+            return Row(job, JobStatus.RUNNING, "", [], plan.run_id)
         cancelled = ending and any(outcome == "cancelled" for _, outcome in ending.needs)
-        return Row(job, Standing.CANCELLED if cancelled else Standing.MISSING, "", [], plan.run_id)
+        return Row(job, JobStatus.CANCELLED if cancelled else JobStatus.MISSING, "", [], plan.run_id)
 
     def _ending(self, plan: Plan, job: Job) -> Ending | None:
         attempt = self._running.get(plan.run_id, plan.run_attempt)
@@ -178,15 +178,15 @@ class _Assessor:
                 )
                 yield Row(job, *_judge(job, results), results, first.run_id)
 
-    def _problems(self, plan: Plan | None, standings: list[Standing]) -> Iterator[tuple[Standing, str]]:
+    def _problems(self, plan: Plan | None, statuses: list[JobStatus]) -> Iterator[tuple[JobStatus, str]]:
         explained = set()
         if plan and plan.error:
-            yield Standing.FAILED, f"No plan could be made: {plan.error}"
+            yield JobStatus.FAILED, f"No plan could be made: {plan.error}"
             explained.add("plan")
         if found := sum(finding.blocks for finding in self._evidence.findings or []):
-            yield Standing.FAILED, f"The portability lint found {found} problem{'s' * (found > 1)}."
+            yield JobStatus.FAILED, f"The portability lint found {found} problem{'s' * (found > 1)}."
             explained.add("lint")
-        if {standing for standing in standings if standing.exit_code} - {Standing.WAITING, Standing.OFFLINE}:
+        if {status for status in statuses if status.exit_code} - {JobStatus.WAITING, JobStatus.OFFLINE}:
             explained |= {"test", "workflow"}
         needs = self._required_needs()
         planned = plan and plan.covers(required=True)
@@ -196,15 +196,15 @@ class _Assessor:
         for job in sorted(broken.keys() - explained):
             name = job if job == "workflow" else f"{job} job"
             if broken[job] == "cancelled":
-                yield Standing.CANCELLED, f"The {name} was cancelled."
+                yield JobStatus.CANCELLED, f"The {name} was cancelled."
             elif broken[job] == "action_required":
-                yield Standing.WAITING, "GitHub holds the workflow until a maintainer approves it."
+                yield JobStatus.WAITING, "GitHub holds the workflow until a maintainer approves it."
             else:
-                yield Standing.INCOMPLETE, f"The {name} failed; see its log."
+                yield JobStatus.INCOMPLETE, f"The {name} failed; see its log."
         if needs and not broken and not planned:
-            yield Standing.MISSING, "The run's plan was not found. Re-run all its jobs."
+            yield JobStatus.MISSING, "The run's plan was not found. Re-run all its jobs."
         if plan is None:
-            yield from ((Standing.INCOMPLETE, text) for text in self._evidence.unreadable)
+            yield from ((JobStatus.INCOMPLETE, text) for text in self._evidence.unreadable)
 
     def _required_needs(self) -> dict[str, str]:
         endings = [ending for ending in self._evidence.endings if not ending.optional]
@@ -252,16 +252,16 @@ def _latest(results: Iterable[JobResult]) -> list[JobResult]:
     return kept
 
 
-def _judge(job: Job, results: list[JobResult]) -> tuple[Standing, str]:
-    standing = worst(_OF_VERDICT[result.verdict()] for result in results)
-    if standing is not Standing.PASSED:
-        return standing, ""
+def _judge(job: Job, results: list[JobResult]) -> tuple[JobStatus, str]:
+    status = worst(_OF_VERDICT[result.verdict()] for result in results)
+    if status is not JobStatus.PASSED:
+        return status, ""
     if other := next((result.backend for result in results if result.backend != job.backend), None):
-        return Standing.INCOMPLETE, f"it ran on {other}, not on {job.backend}"
+        return JobStatus.INCOMPLETE, f"it ran on {other}, not on {job.backend}"
     ran = {suite for result in results for suite in result.suites}
     if lacking := [suite for suite in job.suites if suite not in ran and suite not in job.left_out]:
-        return Standing.INCOMPLETE, f"it did not run {', '.join(lacking)}"
-    return standing, ""
+        return JobStatus.INCOMPLETE, f"it did not run {', '.join(lacking)}"
+    return status, ""
 
 
 def _check_shards(rows: list[Row]) -> None:
@@ -271,13 +271,13 @@ def _check_shards(rows: list[Row]) -> None:
         if row.job.shard:
             series[row.job.series, row.job.shard.count].append(row)
     for (_, count), shards in series.items():
-        if any(row.standing is not Standing.PASSED for row in shards):
+        if any(row.status is not JobStatus.PASSED for row in shards):
             continue
         if len(shards) < count:
-            shards[0].standing, shards[0].reason = (
-                Standing.INCOMPLETE,
+            shards[0].status, shards[0].reason = (
+                JobStatus.INCOMPLETE,
                 f"{len(shards)} of {count} shards reported",
             )
         elif not any(case.outcome in RAN for row in shards for r in row.results for case in r.cases):
             for row in shards:
-                row.standing = Standing.NO_TESTS
+                row.status = JobStatus.NO_TESTS

@@ -9,22 +9,22 @@ from msgspec.structs import replace
 from accelci.plan.names import DEFAULT_CONFIG
 from accelci.report.text import name_ranks, reproduce_command
 from accelci.report.triage import Cause, Hit, Triage, listing
-from accelci.report.verdict import Report, Row, Standing
+from accelci.report.verdict import JobStatus, Report, Row
 from accelci.results import FAILING, Outcome
 
 ICONS = {
-    Standing.FAILED: "❌",
-    Standing.NO_TESTS: "❌",
-    Standing.INFRASTRUCTURE: "🔧",
-    Standing.OFFLINE: "🔌",
-    Standing.CANCELLED: "🚫",
-    Standing.INCOMPLETE: "❌",
-    Standing.MISSING: "❌",
-    Standing.WAITING: "🔒",
-    Standing.RUNNING: "⏳",
-    Standing.PASSED: "✅",
-    Standing.OFF: "⏸️",
-    Standing.UNSELECTED: "⏭️",
+    JobStatus.FAILED: "❌",
+    JobStatus.NO_TESTS: "❌",
+    JobStatus.INFRASTRUCTURE: "🔧",
+    JobStatus.OFFLINE: "🔌",
+    JobStatus.CANCELLED: "🚫",
+    JobStatus.INCOMPLETE: "❌",
+    JobStatus.MISSING: "❌",
+    JobStatus.WAITING: "🔒",
+    JobStatus.RUNNING: "⏳",
+    JobStatus.PASSED: "✅",
+    JobStatus.OFF: "⏸️",
+    JobStatus.UNSELECTED: "⏭️",
 }
 _OUTCOMES = {
     Outcome.FAILED: "failed",
@@ -52,36 +52,34 @@ def duration(seconds: float) -> str:
 
 
 def headline(report: Report, triage: Triage) -> str:
-    standing = report.standing
-    targets = listing(r.job.target for r in report.rows if r.job.required and r.standing is standing)
-    if not standing.exit_code:
+    status = report.status
+    targets = listing(r.job.target for r in report.rows if r.job.required and r.status is status)
+    if not status.exit_code:
         return _green(report, targets)
-    if standing is Standing.FAILED and targets:
+    if status is JobStatus.FAILED and targets:
         return _failures(report, triage)
     if report.problems and not targets:
         return report.problems[0].partition(":")[0].rstrip(".")
     return {
-        Standing.NO_TESTS: f"No test ran on {targets}",
-        Standing.INFRASTRUCTURE: f"Infrastructure fault on {targets}",
-        Standing.OFFLINE: f"No runner is online for {targets}",
-        Standing.CANCELLED: f"Cancelled on {targets}",
-        Standing.INCOMPLETE: f"Did not finish on {targets}",
-        Standing.MISSING: f"No results from {targets}",
-        Standing.WAITING: f"Waiting for approval to run on {targets}",
-    }.get(standing, f"Running on {targets}" if targets else "Running")
+        JobStatus.NO_TESTS: f"No test ran on {targets}",
+        JobStatus.INFRASTRUCTURE: f"Infrastructure fault on {targets}",
+        JobStatus.OFFLINE: f"No runner is online for {targets}",
+        JobStatus.CANCELLED: f"Cancelled on {targets}",
+        JobStatus.INCOMPLETE: f"Did not finish on {targets}",
+        JobStatus.MISSING: f"No results from {targets}",
+        JobStatus.WAITING: f"Waiting for approval to run on {targets}",
+    }.get(status, f"Running on {targets}" if targets else "Running")
 
 
 def _green(report: Report, targets: str) -> str:
     optional = [row for row in report.rows if not row.job.required]
-    trouble = (Standing.FAILED, Standing.NO_TESTS, Standing.INCOMPLETE)
-    failing = listing(row.job.target for row in optional if row.standing in trouble)
-    if report.standing is Standing.PASSED:
-        text = (
-            f"Passed on {listing(row.job.target for row in report.rows if row.standing is Standing.PASSED)}"
-        )
+    trouble = (JobStatus.FAILED, JobStatus.NO_TESTS, JobStatus.INCOMPLETE)
+    failing = listing(row.job.target for row in optional if row.status in trouble)
+    if report.status is JobStatus.PASSED:
+        text = f"Passed on {listing(row.job.target for row in report.rows if row.status is JobStatus.PASSED)}"
     else:
         reasons = listing((row.reason for row in report.rows if row.job.required), 2)
-        busy = any(row.standing not in (Standing.OFF, Standing.UNSELECTED) for row in optional)
+        busy = any(row.status not in (JobStatus.OFF, JobStatus.UNSELECTED) for row in optional)
         text = f"Nothing {'required ' * busy}to run" + (f": {reasons}" if reasons else "")
     return text + (f"; optional {failing} failed" if failing else "")
 
@@ -95,30 +93,35 @@ def _failures(report: Report, triage: Triage) -> str:
     return f"{count(len(new), noun)} on {listing(hit.job.target for hit in new)}"
 
 
-def troubles(report: Report) -> Iterator[tuple[Standing, str]]:
+def troubles(report: Report) -> Iterator[tuple[JobStatus, str]]:
     """What a reader must know about jobs, besides the tests that failed in them."""
-    groups: dict[tuple[Standing, str], list[Row]] = {}
+    groups: dict[tuple[JobStatus, str], list[Row]] = {}
     for row in report.rows:
-        if row.standing not in (Standing.PASSED, Standing.FAILED, Standing.INFRASTRUCTURE, Standing.RUNNING):
-            groups.setdefault((row.standing, row.reason or _advice(row)), []).append(row)
-    for (standing, reason), rows in sorted(groups.items(), key=lambda g: list(Standing).index(g[0][0])):
-        planned = standing in (Standing.WAITING, Standing.OFFLINE, Standing.OFF, Standing.UNSELECTED)
+        if row.status not in (
+            JobStatus.PASSED,
+            JobStatus.FAILED,
+            JobStatus.INFRASTRUCTURE,
+            JobStatus.RUNNING,
+        ):
+            groups.setdefault((row.status, row.reason or _advice(row)), []).append(row)
+    for (status, reason), rows in sorted(groups.items(), key=lambda g: list(JobStatus).index(g[0][0])):
+        planned = status in (JobStatus.WAITING, JobStatus.OFFLINE, JobStatus.OFF, JobStatus.UNSELECTED)
         names = listing(
             (row.job.target if planned else row.job.name) + ("" if row.job.required else " (optional)")
             for row in rows
         )
-        if standing is Standing.OFF:
-            yield standing, f"{names}: {reason}."
+        if status is JobStatus.OFF:
+            yield status, f"{names}: {reason}."
         else:
-            yield standing, f"{names}: {standing.value}" + (f"; {reason}." if reason else ".")
+            yield status, f"{names}: {status.value}" + (f"; {reason}." if reason else ".")
 
 
 def _advice(row: Row) -> str:
-    if row.standing is Standing.NO_TESTS:
+    if row.status is JobStatus.NO_TESTS:
         return "every test was skipped" if row.counts() else "no test was collected"
-    if row.standing is Standing.INCOMPLETE:
+    if row.status is JobStatus.INCOMPLETE:
         return "it was cancelled, timed out or lost its runner"
-    return "it never started, or broke before its tests did" if row.standing is Standing.MISSING else ""
+    return "it never started, or broke before its tests did" if row.status is JobStatus.MISSING else ""
 
 
 def faults(report: Report, fatal: bool) -> list[str]:
@@ -131,7 +134,7 @@ def faults(report: Report, fatal: bool) -> list[str]:
                 model = result.devices.get(fault.device)
                 device = f", device {fault.device}" + (f" ({model})" if model else "") if fault.device else ""
                 lines.append(f"{host}{device}: {fault.cause} {fault.fix}".strip())
-            if fatal and not own and row.standing is Standing.INFRASTRUCTURE:
+            if fatal and not own and row.status is JobStatus.INFRASTRUCTURE:
                 lost = (Hit(row.job, case) for case in result.cases if case.outcome is Outcome.INFRASTRUCTURE)
                 lines += [f"{host}: {hit.failure.message}" for hit in lost]
     return list(dict.fromkeys(lines))

@@ -77,7 +77,7 @@ class Api:
 
     @contextmanager
     def client(self) -> Iterator[Client]:
-        """A new one for each task, since a client's patience is for its whole life."""
+        """A new one for each task, since a client's retry budget is for its whole life."""
         try:
             yield self._client(self._installation_token() if self._app_id else self.secret)
         except ApiError as error:

@@ -11,7 +11,7 @@ from accelci.host.placement import footprint, place
 from accelci.runner.settings import Settings
 
 
-class Supply:
+class DevicePool:
     """Slots have no fixed devices, so sick ones cost as few slots as possible."""
 
     def __init__(self, backend: Backend, settings: Settings, env: Environment) -> None:
@@ -45,7 +45,7 @@ class Supply:
         for lock in lease.locks:
             os.utime(lock)
 
-    def objection(self, lease: Lease, patience: float) -> str:
+    def objection(self, lease: Lease, timeout: float) -> str:
         """Why an idle runner should give up these devices; empty if it need not."""
         if isinstance(host := self._host(), str):
             return host
@@ -57,7 +57,7 @@ class Supply:
                 return f"{host.label(device)} {host.bad[device.key]}"
         return (
             "others are waiting for its devices"
-            if self._onlooker.longest_wait(lease.devices) > patience
+            if self._onlooker.longest_wait(lease.devices) > timeout
             else ""
         )
 

@@ -13,7 +13,7 @@ from accelci.errors import AccelciError, InfrastructureError, UsageError, refusa
 from accelci.host.leases import Lease
 from accelci.runner import layout, policy, program
 from accelci.runner.api import Removal
-from accelci.runner.device_pool import Supply
+from accelci.runner.device_pool import DevicePool
 from accelci.runner.setup import Setup, check_github
 from accelci.runner.slot import Offer, Slot
 from accelci.runner.state import Status
@@ -32,7 +32,7 @@ class Service:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._settings, self._say = setup, setup.settings, setup.say
         self._sandboxes = setup.sandboxes()
-        self._supply = Supply(setup.backend, setup.settings, setup.env)
+        self._pool = DevicePool(setup.backend, setup.settings, setup.env)
         self._slots = [Slot(number) for number in range(1, setup.settings.slots + 1)]
         self._signals: list[float] = []
         self._unsafe = ""
@@ -108,15 +108,15 @@ class Service:
         slot.state = state
 
     def _check(self) -> None:
-        self._supply.forget()
+        self._pool.forget()
         if self._signals:
-            self._supply.leave_queue()
+            self._pool.leave_queue()
         elif time.monotonic() >= self._next_audit:
             with self._surviving():
                 self._audit()
         for offer in self._offers():
             with self._surviving():
-                self._supply.renew(offer.lease)
+                self._pool.renew(offer.lease)
         for slot in self._slots:
             if slot.offer and not slot.offer.busy and not slot.offer.sandbox.ended:
                 with self._surviving():
@@ -145,7 +145,7 @@ class Service:
             (self._signals and "the service is stopping")
             or self._unsafe
             or (offer.program != self._program and "a newer runner is out")
-            or self._supply.objection(offer.lease, _CHECKS_BEFORE_YIELDING * self._settings.check_seconds)
+            or self._pool.objection(offer.lease, _CHECKS_BEFORE_YIELDING * self._settings.check_seconds)
         )
         if not reason or not offer.registration:
             return
@@ -163,7 +163,7 @@ class Service:
 
     def _fill(self, slot: Slot) -> None:
         purpose = f"runner slot {slot.number} for {self._setup.api.scope.name}"
-        lease = self._unsafe or self._supply.lease([offer.lease for offer in self._offers()], purpose)
+        lease = self._unsafe or self._pool.lease([offer.lease for offer in self._offers()], purpose)
         if not isinstance(lease, Lease):
             self._note(slot, f"not offered: {lease}")
             return
@@ -197,7 +197,7 @@ class Service:
         last_words = offer.sandbox.destroy()
         offer.lease.release()
         slot.offer = None
-        self._supply.forget()  # the job may have left a device sick
+        self._pool.forget()  # the job may have left a device sick
         return last_words
 
     def _account(self, slot: Slot, offer: Offer, last_words: str) -> None:

@@ -38,7 +38,7 @@ _EVENTS: dict[str, EventKind] = {
 }
 
 
-class Supposing(NamedTuple):
+class EventOverrides(NamedTuple):
     """What a person at a terminal says in place of an event."""
 
     event: EventKind | None = None
@@ -69,7 +69,7 @@ class Planner:
     def _client(self) -> "Client | None":
         return self._context.client()
 
-    def plan(self, supposing: Supposing) -> Plan:
+    def plan(self, supposing: EventOverrides) -> Plan:
         if self._context.event_name == "pull_request_target":
             raise UsageError(
                 "`pull_request_target` checks out the base branch, so its tests say nothing of the change.",
@@ -122,7 +122,7 @@ class Planner:
             )
         return [result for job in kept for result in rows[job.id].results]
 
-    def _facts(self, supposing: Supposing) -> Facts:
+    def _facts(self, supposing: EventOverrides) -> Facts:
         event = self._context.event
         labels = [label.name for label in event.pull_request.labels] if event.pull_request else []
         changed, unsure = self._changed(supposing.changed)

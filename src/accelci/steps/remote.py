@@ -51,7 +51,7 @@ def wait_for_end(context: Context, run_id: int, seconds: float) -> bool:
     deadline, pause = time.monotonic() + seconds, 5.0
     while time.monotonic() < deadline:
         try:
-            # A new client each time, since a client's patience is for its whole life.
+            # A new client each time, since a client's timeout is for its whole life.
             if context.required_client().get(f"actions/runs/{run_id}", Run).status == "completed":
                 return True
         except ApiError as error:

@@ -17,7 +17,7 @@ from accelci.report import evidence as evidence_files
 from accelci.report.baseline import BASELINE_FILE, Baseline
 from accelci.report.evidence import Ending, Evidence, ResultKey
 from accelci.report.verdict import Report, assess
-from accelci.steps.planning import Planner, Supposing
+from accelci.steps.planning import EventOverrides, Planner
 from accelci.steps.remote import read_baseline
 
 
@@ -53,7 +53,7 @@ def read_own_run(
     has_config = names.config != DEFAULT_CONFIG or Path(names.config).exists()
     if derive and has_config and not evidence.plans and not earlier_jobs:
         planner = Planner(load_config(Path(names.config)), names, context)
-        plan = planner.plan(Supposing())
+        plan = planner.plan(EventOverrides())
         planner.compare_with_base()
         plan.derived = True
         if not context.run_id:  # a run by hand has no axes or shards, and stands for its whole target

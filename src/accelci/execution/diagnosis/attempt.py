@@ -23,14 +23,14 @@ class _Grace(Enum):
 TEARDOWN_SECONDS = _Grace.TEARDOWN.value
 
 
-class Finding(NamedTuple):
+class MergedOutcome(NamedTuple):
     outcome: Outcome
     failures: tuple[Failure, ...] = ()
     reason: str = ""
     reports: tuple[str, ...] = ()  # pytest's own, from the rank that decided
 
 
-class Trial:
+class AttemptTracker:
     def __init__(self, size: int, ranked: bool, start: float, timeout: float, ends_by_exit: bool) -> None:
         self.start = start
         self.timeout = timeout
@@ -121,7 +121,7 @@ class Trial:
         elif report.when == "call":
             self._ran.add(rank)
 
-    def finding(self, workspace: Path, hang: Failure | None) -> Finding:
+    def finding(self, workspace: Path, hang: Failure | None) -> MergedOutcome:
         # Where xfail has excused the cause, it excuses what the cause did to the others.
         errors = [(r, e) for r, e in self._errors if not (self._xfails and is_aftershock(e))]
         errors = errors or ([] if self._xfails else self._unexpected_passes)
@@ -131,20 +131,20 @@ class Trial:
                 *fold([(self._label(r), e) for r, e in errors], workspace),
             )
             reports = self._own_reports(errors[0][0])
-            return Finding(Outcome.FAILED, (*failures, hang) if hang else failures, reports=reports)
+            return MergedOutcome(Outcome.FAILED, (*failures, hang) if hang else failures, reports=reports)
         if hang:
-            return Finding(Outcome.TIMED_OUT, (hang,))
+            return MergedOutcome(Outcome.TIMED_OUT, (hang,))
         if self._skips and len(self._skips) < self._size:
             self.spent = True
-            return Finding(Outcome.FAILED, (self._split_skip(),))
+            return MergedOutcome(Outcome.FAILED, (self._split_skip(),))
         for outcome, reasons in ((Outcome.XFAILED, self._xfails), (Outcome.SKIPPED, self._skips)):
             for rank, reason in reasons.items():
-                return Finding(outcome, reason=reason, reports=self._own_reports(rank))
+                return MergedOutcome(outcome, reason=reason, reports=self._own_reports(rank))
         if not self._ends_by_exit and len(self._ran) < self._size:
-            return Finding(
+            return MergedOutcome(
                 Outcome.SKIPPED, reason="pytest did not call the test", reports=self._own_reports(0)
             )
-        return Finding(Outcome.FLAKY if self._rerun else Outcome.PASSED, reports=self._own_reports(0))
+        return MergedOutcome(Outcome.FLAKY if self._rerun else Outcome.PASSED, reports=self._own_reports(0))
 
     def _label(self, rank: int) -> int | None:
         return rank if self.ranked else None

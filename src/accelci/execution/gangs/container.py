@@ -91,7 +91,7 @@ class Container:
         )
         lease.release()
 
-    def start(self, devices: Sequence[Device], patience: float) -> tuple[Renumbered, dict[str, str]]:
+    def start(self, devices: Sequence[Device], timeout: float) -> tuple[Renumbered, dict[str, str]]:
         """The backend and the environment, as they are inside."""
         request = self._request
         folder = os.open(self._scratch, os.O_PATH)
@@ -101,9 +101,9 @@ class Container:
             listener.listen()
             try:
                 # An entrypoint that runs a server or a shell of its own never gets to our command.
-                if not (arrived := self._run(devices, None, listener, patience)):
+                if not (arrived := self._run(devices, None, listener, timeout)):
                     self._remove()
-                    arrived = self._run(devices, [""], listener, patience)
+                    arrived = self._run(devices, [""], listener, timeout)
             finally:
                 self._settled = True
         if not arrived:
@@ -133,7 +133,7 @@ class Container:
         devices: Sequence[Device],
         entrypoint: list[str] | None,
         listener: socket.socket,
-        patience: float,
+        timeout: float,
     ) -> messages.Arrived | None:
         """Wait for the porter. None if the container ends first, or never gets that far."""
         output: deque[bytes] = deque(maxlen=5)
@@ -144,12 +144,12 @@ class Container:
             reader = threading.Thread(target=output.extend, args=[chunks], daemon=True)
             reader.start()
             self._created.start()
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         listener.settimeout(0.05)
         while reader.is_alive() and time.monotonic() < deadline:
             with contextlib.suppress(TimeoutError, ConnectionError):
                 porter, _ = listener.accept()
-                porter.settimeout(patience)
+                porter.settimeout(timeout)
                 with porter.makefile("rb") as lines:
                     line = lines.readline()
                 if line:

@@ -143,14 +143,14 @@ class Gang:
         for _, write in self._pipes:
             os.close(write)
         await self._control.send(_line(spec))
-        await self.tell(task)
+        await self.send(task)
 
-    async def tell(self, message: object) -> None:
+    async def send(self, message: object) -> None:
         line = _line(message)
         for link in self._links:
             await link.send(line)
 
-    async def hear(self, deadline: float) -> tuple[int, messages.Message] | None:
+    async def receive(self, deadline: float) -> tuple[int, messages.Message] | None:
         """The next (rank, message), or None at the deadline."""
         return self._inbox.popleft() if await self._bell.until(lambda: self._inbox, deadline) else None
 

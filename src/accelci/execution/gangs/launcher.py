@@ -23,7 +23,7 @@ from accelci.host import environment
 from accelci.host.leases import Lease
 
 
-class Order(NamedTuple):
+class GangSpec(NamedTuple):
     """One gang to start."""
 
     suite: str
@@ -51,13 +51,13 @@ class Launcher:
         workspace: Path,
         scratch: Path,
         logs: Logs,
-        patience: float,
+        timeout: float,
     ) -> None:
         self.mode = zygotes.first_mode
         self.python = zygotes.python
         self.scratch = scratch
         self.workspace = workspace
-        self.patience = patience  # for anything that should be quick unless the host is sick
+        self.timeout = timeout  # for anything that should be quick unless the host is sick
         self.software: dict[str, str] = {}
         self._zygotes = zygotes
         self._backend = zygotes.backend
@@ -69,7 +69,7 @@ class Launcher:
 
     @asynccontextmanager
     async def gang(
-        self, order: Order, lease: Lease | None, mode: StartMode | None = None
+        self, order: GangSpec, lease: Lease | None, mode: StartMode | None = None
     ) -> AsyncIterator[Gang]:
         """With no lease, it sees no device. No process of it outlives the block."""
         zygote, mode = await self._zygote_for(order, lease, self.mode if mode is None else mode)
@@ -105,7 +105,7 @@ class Launcher:
     def coverage_directory(self, suite: str) -> Path:
         return self.scratch / f"coverage-{suite}"
 
-    def _environment(self, order: Order, lease: Lease | None) -> dict[str, str]:
+    def _environment(self, order: GangSpec, lease: Lease | None) -> dict[str, str]:
         env = {**self.env, **order.env}
         if lease:
             # A port that the suite itself names is its choice.
@@ -115,7 +115,7 @@ class Launcher:
         return environment.with_worker_path(env | {"ACCELCI_BACKEND": self._backend.stack.name})
 
     async def _zygote_for(
-        self, order: Order, lease: Lease | None, mode: StartMode
+        self, order: GangSpec, lease: Lease | None, mode: StartMode
     ) -> tuple[Zygote, StartMode]:
         if not order.warm or order.task["role"] == "shell" or (mode is StartMode.MASKED and not lease):
             mode = StartMode.COLD
@@ -138,7 +138,7 @@ class Launcher:
     async def _await_warm(self, zygote: Zygote) -> None:
         started = time.monotonic()
         try:
-            line = await asyncio.wait_for(_read_line(zygote.requests), self.patience)
+            line = await asyncio.wait_for(_read_line(zygote.requests), self.timeout)
         except asyncio.TimeoutError:
             raise InfrastructureError(
                 f"{self.python} did not finish importing torch in {time.monotonic() - started:.0f} s.",

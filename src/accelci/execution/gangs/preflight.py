@@ -9,7 +9,7 @@ from typing import NamedTuple
 from accelci.backends.model import Environment
 from accelci.errors import InfrastructureError
 from accelci.execution.diagnosis.failures import death, is_aftershock
-from accelci.execution.gangs.launcher import Launcher, Order
+from accelci.execution.gangs.launcher import GangSpec, Launcher
 from accelci.execution.gangs.zygotes import StartMode
 from accelci.execution.model import messages
 from accelci.host.devices import Host
@@ -131,15 +131,15 @@ class Preflight:
     async def _probe(
         self, lease: Lease, env: Environment, mode: StartMode, thorough: bool, collective: bool
     ) -> list[Complaint]:
-        count, patience = len(lease.devices), self._launcher.patience
-        task = {"devices": count, "thorough": thorough, "collective": collective, "timeout": patience}
-        order = Order(
+        count, timeout = len(lease.devices), self._launcher.timeout
+        task = {"devices": count, "thorough": thorough, "collective": collective, "timeout": timeout}
+        order = GangSpec(
             "(preflight)", "preflight", {"role": "probe", **task}, count if thorough else 1, True, env
         )
         answers: dict[int, Complaint | None] = {}
         async with self._launcher.gang(order, lease, mode) as gang:
-            deadline = time.monotonic() + patience
-            while len(answers) < gang.size and (heard := await gang.hear(deadline)):
+            deadline = time.monotonic() + timeout
+            while len(answers) < gang.size and (heard := await gang.receive(deadline)):
                 rank, message = heard
                 if rank in answers:
                     continue
@@ -148,7 +148,7 @@ class Preflight:
                     deadline = min(deadline, time.monotonic() + 1)
         complaints = [complaint for complaint in answers.values() if complaint]
         if not complaints and len(answers) < gang.size:
-            return [Complaint(0, "deadline", f"no answer in {patience:g} s")]
+            return [Complaint(0, "deadline", f"no answer in {timeout:g} s")]
         return sorted(complaints, key=lambda c: is_aftershock(messages.Error(0, c.detail)))
 
 

@@ -43,10 +43,10 @@ class Zygote:
         self.output.seek(max(0, self.output.seek(0, os.SEEK_END) - 1000))
         return self.output.read().decode(errors="replace").strip()
 
-    def has_ended(self, patience: float = 0) -> bool:
+    def has_ended(self, timeout: float = 0) -> bool:
         hang_up = select.poll()
         hang_up.register(self.requests, select.POLLRDHUP)
-        return bool(hang_up.poll(max(0, patience) * 1000))
+        return bool(hang_up.poll(max(0, timeout) * 1000))
 
     def dismiss(self) -> None:
         """It exits once its gangs have."""
@@ -94,8 +94,8 @@ class Zygotes:
         self._current[key] = zygote
         return zygote
 
-    def close(self, patience: float) -> None:
-        deadline = time.monotonic() + patience
+    def close(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
         for zygote in self._all:
             zygote.dismiss()
         for zygote in self._all:

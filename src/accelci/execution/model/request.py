@@ -11,7 +11,7 @@ from accelci import backends
 from accelci.backends.model import Backend, Environment
 from accelci.config.model import DEFAULT_JOB_TIMEOUT, DEFAULT_LEASE_TIMEOUT, Config, Target
 from accelci.errors import UsageError, suggest
-from accelci.execution.model.work import Assignment, is_within
+from accelci.execution.model.work import SuiteRun, is_within
 from accelci.host.devices import local_devices
 from accelci.host.environment import axis_variables, for_tests
 from accelci.job import JobSpec
@@ -27,7 +27,7 @@ class Request:
     backend: Backend
     limit: int  # devices that a test may ask for, and that the job may use at once
     promised: int = 0  # devices that the host must have
-    assignments: list[Assignment]
+    assignments: list[SuiteRun]
     env: dict[str, str]
     named_variables: Container[str] = ()  # those of `env` that the config names
     image: str = ""
@@ -102,7 +102,7 @@ def make_request(
     timings = frozen or Timings()
     shard = job.shard and ShardFilter(job.shard, timings, name)
 
-    def assign(suite_name: str) -> Assignment:
+    def assign(suite_name: str) -> SuiteRun:
         suite = config.suites[suite_name]
 
         def selects(case: str) -> bool:
@@ -112,7 +112,7 @@ def make_request(
             return (not tests or bool(naming)) and (not shard or shard.owns(suite_name, case))
 
         words = [] if suite.kind == "run" else _words(suite.command, suite.working_directory)
-        return Assignment(suite_name, suite, words, selects)
+        return SuiteRun(suite_name, suite, words, selects)
 
     wanted = [_known(suite, list(config.suites), "suite") for suite in suites or job.suites or config.suites]
     return Request(

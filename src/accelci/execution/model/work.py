@@ -18,13 +18,13 @@ def is_within(name: str, scope: str) -> bool:
 class Role(Enum):
     SCRIPT = "script"
     SHELL = "shell"
-    RANKS = "ranks"  # pytest, marked tests
-    SOLO = "solo"  # pytest, unmarked tests: one process that sees several devices
-    SURVEY = "survey"  # pytest, collecting only
+    PYTEST_RANKS = "ranks"  # pytest, marked tests
+    PYTEST_SINGLE = "solo"  # pytest, unmarked tests: one process that sees several devices
+    COLLECT_ONLY = "survey"  # pytest, collecting only
 
 
 @dataclass(eq=False)
-class Assignment:
+class SuiteRun:
     """A suite, as this job runs it."""
 
     name: str
@@ -39,10 +39,10 @@ class Assignment:
     stopped: str = ""  # why its remaining tests will not run
 
 
-class Recipe(NamedTuple):
+class GangKind(NamedTuple):
     """What kind of gang a test needs."""
 
-    assignment: Assignment
+    assignment: SuiteRun
     role: Role
     nproc: int
     fresh: bool = False
@@ -56,21 +56,21 @@ class Recipe(NamedTuple):
 
     @property
     def processes(self) -> int:
-        return self.nproc if self.role in (Role.SCRIPT, Role.RANKS) else 1
+        return self.nproc if self.role in (Role.SCRIPT, Role.PYTEST_RANKS) else 1
 
     @property
     def reusable(self) -> bool:
-        return self.role in (Role.RANKS, Role.SOLO) and not self.fresh
+        return self.role in (Role.PYTEST_RANKS, Role.PYTEST_SINGLE) and not self.fresh
 
     @property
     def starts_own_ranks(self) -> bool:
-        return self.role in (Role.SHELL, Role.SOLO) or self.own_group
+        return self.role in (Role.SHELL, Role.PYTEST_SINGLE) or self.own_group
 
 
 @dataclass(eq=False, slots=True)
 class Test:
     name: str
-    recipe: Recipe
+    recipe: GangKind
     timeout: float
     attempts: tuple[Attempt, ...] = ()
     parts: Sequence[Case] = ()  # the tests inside a launch, from its own JUnit files

@@ -8,7 +8,7 @@ from accelci.execution.model.work import Test
 from accelci.results import FAILING, Attempt, Case, Fault, JobResult, Outcome
 
 
-class Record:
+class ResultRecorder:
     def __init__(self, result: JobResult, listener: Listener, judge: Callable[[Case], Case]) -> None:
         self.result = result
         self.emit = listener

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from accelci.events import TryingAgain
 from accelci.execution.model.work import Test
-from accelci.execution.outcomes.recorder import Record
-from accelci.execution.scheduling.queue import Agenda
+from accelci.execution.outcomes.recorder import ResultRecorder
+from accelci.execution.scheduling.queue import TestQueue
 from accelci.host.devices import Host
 from accelci.results import FAILING, Attempt, Failure, Outcome
 
@@ -22,8 +22,8 @@ class Suspect(NamedTuple):
     reports: tuple[str, ...]
 
 
-class Ledger:
-    def __init__(self, record: Record, agenda: Agenda, host: Host) -> None:
+class RetryPolicy:
+    def __init__(self, record: ResultRecorder, agenda: TestQueue, host: Host) -> None:
         self.suspects: list[Suspect] = []
         self._record = record
         self._agenda = agenda

@@ -6,13 +6,13 @@ from pathlib import Path
 from accelci import backends
 from accelci.config.model import DEFAULT_TIMEOUT
 from accelci.errors import UsageError, suggest
-from accelci.execution.diagnosis.attempt import Finding
+from accelci.execution.diagnosis.attempt import MergedOutcome
 from accelci.execution.diagnosis.failures import fold
 from accelci.execution.model.messages import Collected, CollectionProblem, Item
-from accelci.execution.model.work import Assignment, Recipe, Role, Test, is_within
-from accelci.execution.outcomes.recorder import Record
-from accelci.execution.outcomes.retries import Ledger
-from accelci.execution.scheduling.queue import Agenda
+from accelci.execution.model.work import GangKind, Role, SuiteRun, Test, is_within
+from accelci.execution.outcomes.recorder import ResultRecorder
+from accelci.execution.outcomes.retries import RetryPolicy
+from accelci.execution.scheduling.queue import TestQueue
 from accelci.results import Attempt, Case, Failure, Outcome
 from accelci.worker.registry import STACKS
 
@@ -20,13 +20,13 @@ from accelci.worker.registry import STACKS
 _OWN_TIMEOUT_MARGIN = 1.0
 
 
-class Catalog:
+class SuiteCollection:
     def __init__(
         self,
-        assignment: Assignment,
-        record: Record,
-        ledger: Ledger,
-        agenda: Agenda,
+        assignment: SuiteRun,
+        record: ResultRecorder,
+        ledger: RetryPolicy,
+        agenda: TestQueue,
         limit: int,
         widest: int,
         workspace: Path,
@@ -56,19 +56,19 @@ class Catalog:
     def start(self) -> None:
         widths = [count for count in self.assignment.suite.nproc if count <= self._limit]
         for count in widths:
-            self._agenda.scout(Recipe(self.assignment, Role.SOLO, count))
+            self._agenda.scout(GangKind(self.assignment, Role.PYTEST_SINGLE, count))
         # Where the widest gang will probably have work, it can collect for itself.
         likely = self._widest == 2 or self._agenda.has_recorded(self.assignment, self._widest)
         if not self.assignment.suite.nproc and likely:
             self.surveyed = True
-            self._agenda.scout(Recipe(self.assignment, Role.RANKS, self._widest))
+            self._agenda.scout(GangKind(self.assignment, Role.PYTEST_RANKS, self._widest))
         elif not widths:
             self._survey()
 
-    def digests_known_to(self, recipe: Recipe) -> list[str]:
+    def digests_known_to(self, recipe: GangKind) -> list[str]:
         return self._digests.get((recipe.role, recipe.nproc), [])
 
-    def absorb(self, recipe: Recipe, collected: Collected) -> None:
+    def absorb(self, recipe: GangKind, collected: Collected) -> None:
         self.assignment.maxfail = collected.maxfail
         self.writes_reports |= collected.writes_reports
         self.needs_replay |= collected.writes_reports or collected.has_last_failed
@@ -76,7 +76,9 @@ class Catalog:
             self._stand_in_for_workers(collected.each)
         for problem in collected.problems:
             self._problems.setdefault(problem.name, problem)
-            if recipe.role is Role.SOLO:  # its view is the truth for unmarked tests, whatever ranks find
+            if (
+                recipe.role is Role.PYTEST_SINGLE
+            ):  # its view is the truth for unmarked tests, whatever ranks find
                 self._report(problem)
         if collected.items is None:
             return
@@ -85,28 +87,30 @@ class Catalog:
         self._ledger.enter([test for item in collected.items for test in self._new_tests(item, recipe)])
         # Wider tests may be hiding behind a check of the device count.
         if (
-            recipe.role is Role.SOLO
+            recipe.role is Role.PYTEST_SINGLE
             and recipe.nproc < self._widest
             and (self._marked or collected.mentions_marker)
         ):
             self._survey()
 
-    def absence(self, test: Test, views: Sequence[Collected]) -> Finding | None:
+    def absence(self, test: Test, views: Sequence[Collected]) -> MergedOutcome | None:
         """The result of a test that some rank of this gang did not collect."""
         lacking = [rank for rank, view in enumerate(views) if test.name not in self._names[view.digest]]
         if not lacking:
             return None
         problem = next((p for p in views[lacking[0]].problems if is_within(test.name, p.name)), None)
         if problem and problem.error:
-            return Finding(Outcome.FAILED, fold([(rank, problem.error) for rank in lacking], self._workspace))
+            return MergedOutcome(
+                Outcome.FAILED, fold([(rank, problem.error) for rank in lacking], self._workspace)
+            )
         if problem and len(lacking) == len(views):
-            return Finding(Outcome.SKIPPED, reason=problem.reason)
+            return MergedOutcome(Outcome.SKIPPED, reason=problem.reason)
         failure = Failure(
             ranks=tuple(lacking),
             message=f"did not collect this test with {test.recipe.nproc} device(s) visible",
             detail="A test's id must not depend on the rank, the device count, the time or chance.",
         )
-        return Finding(Outcome.FAILED, (failure,))
+        return MergedOutcome(Outcome.FAILED, (failure,))
 
     def finish(self) -> None:
         """Once every gang has spoken."""
@@ -136,18 +140,20 @@ class Catalog:
     def _survey(self) -> None:
         if not self.surveyed:
             self.surveyed = True
-            self._agenda.scout(Recipe(self.assignment, Role.SURVEY, self._widest))
+            self._agenda.scout(GangKind(self.assignment, Role.COLLECT_ONLY, self._widest))
 
-    def _new_tests(self, item: Item, finder: Recipe) -> list[Test]:
+    def _new_tests(self, item: Item, finder: GangKind) -> list[Test]:
         assignment = self.assignment
         if item.nproc:
             if item.name in self._marked:
                 return []
             self._marked.add(item.name)
-            return self._admit(item, Recipe(assignment, Role.RANKS, item.nproc, item.fresh, item.own_group))
+            return self._admit(
+                item, GangKind(assignment, Role.PYTEST_RANKS, item.nproc, item.fresh, item.own_group)
+            )
         if assignment.for_pytest:
             return []
-        if finder.role is Role.RANKS and assignment.suite.nproc:
+        if finder.role is Role.PYTEST_RANKS and assignment.suite.nproc:
             self._unmarked_on_ranks.setdefault(item.name, finder.nproc)
             return []
         if not assignment.suite.nproc:
@@ -159,20 +165,20 @@ class Catalog:
         counts = [
             c
             for c in assignment.suite.nproc
-            if c > self._limit or (finder.role, finder.nproc) == (Role.SOLO, c)
+            if c > self._limit or (finder.role, finder.nproc) == (Role.PYTEST_SINGLE, c)
         ]
         tests = []
         for count in counts:
             seen = self._unmarked.setdefault(count, set())
             if item.name not in seen:
                 seen.add(item.name)
-                recipe = Recipe(assignment, Role.SOLO, count, item.fresh)
+                recipe = GangKind(assignment, Role.PYTEST_SINGLE, count, item.fresh)
                 if self._on_each_worker:
-                    recipe = recipe._replace(role=Role.RANKS, own_group=True, as_workers=True)
+                    recipe = recipe._replace(role=Role.PYTEST_RANKS, own_group=True, as_workers=True)
                 tests += self._admit(item, recipe)
         return tests
 
-    def _admit(self, item: Item, recipe: Recipe) -> list[Test]:
+    def _admit(self, item: Item, recipe: GangKind) -> list[Test]:
         for name in (name for names in item.backends for name in names):
             if name not in STACKS and name not in backends.names():
                 raise UsageError(
@@ -189,7 +195,9 @@ class Catalog:
         if item.timeout:
             own = item.timeout + _OWN_TIMEOUT_MARGIN
             timeout = own if timeout == DEFAULT_TIMEOUT else min(own, timeout)
-        return [Test(item.name, recipe, timeout, retries=item.reruns if recipe.role is Role.RANKS else 0)]
+        return [
+            Test(item.name, recipe, timeout, retries=item.reruns if recipe.role is Role.PYTEST_RANKS else 0)
+        ]
 
     def _add(self, name: str, nproc: int, outcome: Outcome, reason: str) -> None:
         self._record.add(

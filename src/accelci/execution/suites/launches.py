@@ -6,11 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from accelci.execution.diagnosis.attempt import Trial
+from accelci.execution.diagnosis.attempt import AttemptTracker
 from accelci.execution.diagnosis.failures import fold
 from accelci.execution.model.work import Role, Test
 from accelci.execution.outcomes import junit_files
-from accelci.execution.suites.session import Shift
+from accelci.execution.suites.session import GangSession
 from accelci.results import FAILING, RAN, Attempt, Case, Failure, Outcome
 
 
@@ -20,7 +20,7 @@ def shell_task(command: str) -> dict[str, object]:
     return {"role": "shell", "argv": [*shell, "-c", command]}
 
 
-async def run_launch(shift: Shift) -> None:
+async def run_launch(shift: GangSession) -> None:
     assignment, launcher = shift.assignment, shift.services.launcher
     scripted = shift.recipe.role is Role.SCRIPT
     task = (
@@ -31,8 +31,8 @@ async def run_launch(shift: Shift) -> None:
     async with launcher.gang(shift.order(task), shift.lease) as gang:
         shift.ready()
         test = shift.claimed.popleft()
-        trial = Trial(gang.size, scripted, time.monotonic(), test.timeout, ends_by_exit=True)
-        finding = await shift.try_out(test, gang, trial)
+        trial = AttemptTracker(gang.size, scripted, time.monotonic(), test.timeout, ends_by_exit=True)
+        finding = await shift.run_attempt(test, gang, trial)
         attempt = shift.attempt(finding, gang, trial.start)
         try:
             await gang.stop()

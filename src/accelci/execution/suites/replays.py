@@ -7,10 +7,10 @@ from typing import IO, Any
 import msgspec
 
 from accelci.events import CaseFinished, Event, Printed
-from accelci.execution.diagnosis.attempt import Trial
-from accelci.execution.gangs.launcher import Launcher, Order
-from accelci.execution.outcomes.recorder import Record
-from accelci.execution.suites.collection import Catalog
+from accelci.execution.diagnosis.attempt import AttemptTracker
+from accelci.execution.gangs.launcher import GangSpec, Launcher
+from accelci.execution.outcomes.recorder import ResultRecorder
+from accelci.execution.suites.collection import SuiteCollection
 from accelci.execution.suites.session import attempt_of, explained, watch
 from accelci.report.text import failure_text
 from accelci.results import FAILING, RAN, Outcome
@@ -55,7 +55,7 @@ class Spool:
             self._files[event.case.suite].write(msgspec.json.encode(replay) + b"\n")
             self._counts[event.case.suite] += 1
 
-    async def replay(self, catalog: Catalog, launcher: Launcher, record: Record) -> None:
+    async def replay(self, catalog: SuiteCollection, launcher: Launcher, record: ResultRecorder) -> None:
         """So that --junitxml, --cov and --lf get one writer, which has seen every rank's results."""
         assignment = catalog.assignment
         name = assignment.name
@@ -73,11 +73,13 @@ class Spool:
             "coverage": str(launcher.coverage_directory(name)),
         }
         suite, title = assignment.suite, f"{name}: pytest's reports"
-        order = Order(name, title, task, env=suite.env, warm=suite.warm, directory=suite.working_directory)
+        order = GangSpec(name, title, task, env=suite.env, warm=suite.warm, directory=suite.working_directory)
         async with launcher.gang(order, None) as gang:
             printed = bytearray()
             gang.logs[0].echo = printed.extend
-            trial = Trial(1, False, time.monotonic(), max(assignment.suite.timeout, launcher.patience), True)
+            trial = AttemptTracker(
+                1, False, time.monotonic(), max(assignment.suite.timeout, launcher.timeout), True
+            )
             finding = await watch(gang, trial, launcher)
             if not catalog.writes_reports:  # it only refreshed the cache for --lf
                 return

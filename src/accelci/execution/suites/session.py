@@ -11,19 +11,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from accelci.events import StillRunning
-from accelci.execution.diagnosis.attempt import Finding, Trial
+from accelci.execution.diagnosis.attempt import AttemptTracker, MergedOutcome
 from accelci.execution.diagnosis.failures import with_last_words
 from accelci.execution.diagnosis.hangs import explain_hang
 from accelci.execution.gangs.gang import Gang
-from accelci.execution.gangs.launcher import Launcher, Order
+from accelci.execution.gangs.launcher import GangSpec, Launcher
 from accelci.execution.gangs.preflight import Preflight, check_disks
 from accelci.execution.model import messages
-from accelci.execution.model.work import Recipe, Role, Test
-from accelci.execution.outcomes.recorder import Record
-from accelci.execution.outcomes.retries import Ledger
-from accelci.execution.scheduling.queue import Agenda, Tests
+from accelci.execution.model.work import GangKind, Role, Test
+from accelci.execution.outcomes.recorder import ResultRecorder
+from accelci.execution.outcomes.retries import RetryPolicy
+from accelci.execution.scheduling.queue import TestQueue, Tests
 from accelci.execution.scheduling.scheduler import Seat
-from accelci.execution.suites.port_conflicts import may_have_clashed, take_turns
+from accelci.execution.suites.port_conflicts import may_have_clashed, serialize_fixed_port_tests
 from accelci.host.devices import Host
 from accelci.host.leases import Lease, LeaseDesk
 from accelci.results import FAILING, Attempt, Failure, Outcome
@@ -39,14 +39,16 @@ class Services:
     desk: LeaseDesk
     launcher: Launcher
     preflight: Preflight
-    agenda: Agenda
-    record: Record
-    ledger: Ledger
+    agenda: TestQueue
+    record: ResultRecorder
+    ledger: RetryPolicy
     disks: list[Path]  # directories that tests write to
     others_waited: float = 0.0
 
 
-def attempt_of(finding: Finding, gang: Gang, lease: Lease | None, start: float, record: Record) -> Attempt:
+def attempt_of(
+    finding: MergedOutcome, gang: Gang, lease: Lease | None, start: float, record: ResultRecorder
+) -> Attempt:
     return Attempt(
         outcome=finding.outcome,
         start=round(start - record.origin, 4),
@@ -58,7 +60,7 @@ def attempt_of(finding: Finding, gang: Gang, lease: Lease | None, start: float, 
     )
 
 
-def explained(finding: Finding, gang: Gang) -> Finding:
+def explained(finding: MergedOutcome, gang: Gang) -> MergedOutcome:
     """For a pytest that ended outside any test, where only its output says why."""
     printed = {part.rank: part.text for part in gang.output()}
     failures = (with_last_words(f, printed.get(min(f.ranks, default=0), "")) for f in finding.failures)
@@ -67,12 +69,12 @@ def explained(finding: Finding, gang: Gang) -> Finding:
 
 async def watch(
     gang: Gang,
-    trial: Trial,
+    trial: AttemptTracker,
     launcher: Launcher,
     on_message: Callable[[messages.Message], Awaitable[None]] | None = None,
-) -> Finding:
+) -> MergedOutcome:
     """Listen until the trial is over or out of time."""
-    while not trial.over and (heard := await gang.hear(trial.deadline)):
+    while not trial.over and (heard := await gang.receive(trial.deadline)):
         trial.note(*heard, time.monotonic())
         if on_message:
             await on_message(heard[1])
@@ -84,8 +86,8 @@ async def watch(
     return trial.finding(launcher.workspace, hang)
 
 
-class Shift:
-    def __init__(self, services: Services, seat: Seat[Recipe, Tests], lease: Lease) -> None:
+class GangSession:
+    def __init__(self, services: Services, seat: Seat[GangKind, Tests], lease: Lease) -> None:
         self.services = services
         self.seat = seat
         self.lease = lease
@@ -97,12 +99,12 @@ class Shift:
         self._crossed_port = 0
         self._concluded: list[Test] = []
 
-    def order(self, task: dict[str, Any]) -> Order:
+    def order(self, task: dict[str, Any]) -> GangSpec:
         recipe, suite = self.recipe, self.assignment.suite
         title = f"{self.assignment.name} on {','.join(device.id for device in self.lease.devices)}"
-        ranked = recipe.role in (Role.SCRIPT, Role.RANKS, Role.SURVEY)
+        ranked = recipe.role in (Role.SCRIPT, Role.PYTEST_RANKS, Role.COLLECT_ONLY)
         name = self.assignment.name
-        return Order(
+        return GangSpec(
             name,
             title,
             task,
@@ -143,13 +145,13 @@ class Shift:
         if self.seat.lane.scouts:
             self.services.agenda.scout(self.recipe)
 
-    async def try_out(
+    async def run_attempt(
         self,
         test: Test,
         gang: Gang,
-        trial: Trial,
+        trial: AttemptTracker,
         on_message: Callable[[messages.Message], Awaitable[None]] | None = None,
-    ) -> Finding:
+    ) -> MergedOutcome:
         loop = asyncio.get_running_loop()
 
         def announce(seconds: float) -> None:
@@ -168,13 +170,13 @@ class Shift:
             check_disks(self.services.disks)  # now, before the clean-up frees the gang's own files
         return finding
 
-    def attempt(self, finding: Finding, gang: Gang, start: float) -> Attempt:
+    def attempt(self, finding: MergedOutcome, gang: Gang, start: float) -> Attempt:
         return attempt_of(finding, gang, self.lease, start, self.services.record)
 
     def break_off(self, port: int) -> None:
         """The gang is connected to another. Whatever it is doing will be done again, alone."""
         services = self.services
-        take_turns(f"Two tests' ranks met on port {port}", services.agenda, services.record)
+        serialize_fixed_port_tests(f"Two tests' ranks met on port {port}", services.agenda, services.record)
         if self.watched:
             self._crossed_port = port
             self.watched.hang_up()
@@ -187,7 +189,7 @@ class Shift:
         for port in await gang.fixed_ports():
             if port != block.master and port not in block.collective:
                 because = f"Suite '{self.assignment.name}' listens on port {port} from its start"
-                take_turns(because, agenda, self.services.record)
+                serialize_fixed_port_tests(because, agenda, self.services.record)
 
     @property
     def broken_off(self) -> bool:
@@ -213,16 +215,16 @@ class Shift:
         self.claimed.extendleft(reversed([*rehearsals, test]))
         return True
 
-    def conclude(self, test: Test, attempt: Attempt, finding: Finding) -> None:
-        if self.recipe.role is Role.SOLO:
+    def conclude(self, test: Test, attempt: Attempt, finding: MergedOutcome) -> None:
+        if self.recipe.role is Role.PYTEST_SINGLE:
             self._concluded.append(test)
         if not test.rehearsal:
             self.services.ledger.conclude(test, attempt, finding.reason, finding.reports)
 
-    async def recheck_after(self, finding: Finding) -> None:
+    async def recheck_after(self, finding: MergedOutcome) -> None:
         """Once the gang has stopped, and while the lease is still ours."""
         if finding.outcome in FAILING:
             await self.services.preflight.recheck(self.lease, self.assignment.suite.env)
 
-    def conclude_unstarted(self, test: Test, finding: Finding, gang: Gang) -> None:
+    def conclude_unstarted(self, test: Test, finding: MergedOutcome, gang: Gang) -> None:
         self.conclude(test, self.attempt(finding, gang, time.monotonic()), finding)

@@ -6,9 +6,9 @@ import shlex
 import time
 
 from accelci.events import Printed
-from accelci.execution.diagnosis.attempt import Trial
-from accelci.execution.gangs.launcher import Launcher, Order
-from accelci.execution.outcomes.recorder import Record
+from accelci.execution.diagnosis.attempt import AttemptTracker
+from accelci.execution.gangs.launcher import GangSpec, Launcher
+from accelci.execution.outcomes.recorder import ResultRecorder
 from accelci.execution.suites.launches import shell_task
 from accelci.execution.suites.session import attempt_of, watch
 from accelci.host.environment import for_tests
@@ -18,16 +18,18 @@ SUITE = "(setup)"
 _SHELL_OWN = ("_", "SHLVL", "PWD", "OLDPWD")
 
 
-async def run_setup(script: str, timeout: float, launcher: Launcher, record: Record) -> dict[str, str] | None:
+async def run_setup(
+    script: str, timeout: float, launcher: Launcher, record: ResultRecorder
+) -> dict[str, str] | None:
     """The environment that it ended with; None if it failed."""
     dump = launcher.scratch / "environment"
     save = f"env -0 > {shlex.quote(str(dump))}"
     # The trap covers an early `exit 0`, and the last line a script that sets a trap of its own.
     task = shell_task(f"trap {shlex.quote(save)} EXIT; {script}\n{save}")
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    async with launcher.gang(Order(SUITE, "setup", task), None) as gang:
+    async with launcher.gang(GangSpec(SUITE, "setup", task), None) as gang:
         gang.logs[0].echo = lambda data: record.emit(Printed("setup", decoder.decode(data)))
-        trial = Trial(1, False, time.monotonic(), timeout, ends_by_exit=True)
+        trial = AttemptTracker(1, False, time.monotonic(), timeout, ends_by_exit=True)
         finding = await watch(gang, trial, launcher)
         if finding.outcome in FAILING:
             record.add_failure(SUITE, SUITE, attempt_of(finding, gang, None, trial.start, record))

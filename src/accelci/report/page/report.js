@@ -46,7 +46,7 @@ function showHeader() {
   $("notes").append(...data.notes.map((note) => make("li", {}, note)));
   fill($("outcome"), [["", "Any outcome"], ...seen.map((outcome) => [outcome, spoken(outcome)])]);
   fill($("target"), [["", "All targets"], ...targets.map((target) => [target, target])]);
-  for (const id of ["timeline-job", "logs-job"]) fill($(id), data.jobs.map((job, index) => [index, `${job.name} (${job.standing})`]));
+  for (const id of ["timeline-job", "logs-job"]) fill($(id), data.jobs.map((job, index) => [index, `${job.name} (${job.status})`]));
 }
 
 let rowLimit = PAGE;

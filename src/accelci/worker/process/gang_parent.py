@@ -31,7 +31,7 @@ def _recorded_errors(scratch: Path) -> dict[str, object]:
     return errors
 
 
-class Keeper:
+class GangParent:
     def __init__(self, control: Channel) -> None:
         # Out of the caller's process group, so that killing that group leaves us to clean up.
         os.setpgid(0, 0)

@@ -49,13 +49,13 @@ def start(spec: Json, number: int, own: Sequence[int], others: Sequence[int]) ->
         replace_process([spec["cold_python"], "-u", BOOT, "rank", str(channel)], dict(os.environ))
     accelci_watch.offer_stacks()
     _reseed()
-    return _play(Channel(channel))
+    return _run_task(Channel(channel))
 
 
 def main(channel: str) -> NoReturn:
     """The entry of a rank that could not be forked warm."""
     gc.enable()
-    os._exit(_play(Channel(int(channel))))
+    os._exit(_run_task(Channel(int(channel))))
 
 
 def replace_process(argv: Sequence[str], env: dict[str, str]) -> NoReturn:
@@ -76,14 +76,14 @@ def _reseed() -> None:
         torch.default_generator.seed()
 
 
-def _play(channel: Channel) -> int:
+def _run_task(channel: Channel) -> int:
     task = channel.receive()
     if task is None:
         return 1
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["tempdir"] = None  # it may have cached the zygote's TMPDIR
     package = "tasks" if task["role"] in ("script", "probe") else "pytest_side"
-    code: int = importlib.import_module(f"accelci.worker.{package}.{task['role']}").play(task, channel)
+    code: int = importlib.import_module(f"accelci.worker.{package}.{task['role']}").run(task, channel)
     _shut_down()
     return code
 

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from accelci.worker.channel import Channel, Json
 from accelci.worker.process import processes, rank
-from accelci.worker.process.gang_parent import Keeper
+from accelci.worker.process.gang_parent import GangParent
 
 
 def main(device_type: str, *preload: str) -> None:
@@ -109,7 +109,7 @@ def _keep_gang(fds: list[int], requests: socket.socket, wakeups: processes.Wakeu
     size = len(spec["rank_env"])
     rank_fds, lease = fds[1 : 1 + 2 * size], fds[1 + 2 * size :]
     listener = _listen(spec)
-    keeper = Keeper(control)
+    keeper = GangParent(control)
     for number in range(size):
         own = rank_fds[2 * number : 2 * number + 2]
         others = [fd for fd in (*rank_fds, listener) if fd is not None and fd not in own]

@@ -31,7 +31,7 @@ _REPORT_FILES = ("xmlpath", "htmlpath", "report_log", "json_report")
 _MAX_WARNINGS = 1000
 
 
-def play(task: Json, channel: Channel) -> int:
+def run(task: Json, channel: Channel) -> int:
     variable = "PYTEST_XDIST_WORKER" if task["as_worker"] else "RANK"
     rank = int(os.environ[variable].removeprefix("gw")) if task["in_gang"] else 0
     options: dict[str, object] = {

@@ -84,7 +84,7 @@ class _Replayer:
         return self._session.testsfailed > self.failures
 
 
-def play(task: Json, channel: Channel) -> int:
+def run(task: Json, channel: Channel) -> int:
     replayer = _Replayer(task)
     # The terminal has shown each result already; what is left to print is the plugins' summaries.
     options = {"verbose": -2, "tbstyle": "no", "reportchars": "N", "maxfail": 0, "usepdb": False}

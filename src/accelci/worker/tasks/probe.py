@@ -9,7 +9,7 @@ from accelci.worker.channel import Channel, Json
 from accelci.worker.registry import Stack
 
 
-def play(task: Json, channel: Channel) -> int:
+def run(task: Json, channel: Channel) -> int:
     stack = Stack(*task["stack"])
     rank = int(os.environ["RANK"])
     try:

@@ -13,7 +13,7 @@ from accelci.worker.channel import Channel, Json
 from accelci.worker.site.accelci_watch import describe
 
 
-def play(task: Json, channel: Channel) -> int:
+def run(task: Json, channel: Channel) -> int:
     faulthandler.enable()
     sys.modules.pop("pytest", None)  # libraries take its presence to mean that it is running
     try:
