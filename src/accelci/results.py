@@ -1,6 +1,8 @@
 """The outcome model, and results.json. docs/results.md describes the format."""
 
+import hashlib
 from collections import Counter
+from collections.abc import Iterable
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -12,12 +14,15 @@ from accelci.errors import ExitCode, UsageError
 from accelci.files import write_atomically
 from accelci.job import Shard
 
-FORMAT = 1
+FORMAT = 2
 RESULTS_FILE = "results.json"
 MAX_RESULTS_BYTES = 256 * 2**20
+_CHECKSUMS = 2**48  # exact in any JSON reader
 
 
 class Outcome(Enum):
+    """How a case or one of its attempts ended."""
+
     PASSED = "passed"
     FLAKY = "flaky"  # passed on a retry
     XFAILED = "xfailed"
@@ -36,7 +41,34 @@ FAILING = frozenset({Outcome.FAILED, Outcome.TIMED_OUT})
 RAN = FAILING | {Outcome.PASSED, Outcome.FLAKY, Outcome.XFAILED}
 
 
+class CaseKind(Enum):
+    """What a case is the result of."""
+
+    TEST = "test"
+    LAUNCH = "launch"  # a `script` or `run` suite at one width
+    COLLECTION = "collection"  # a file or folder that failed or skipped itself on import
+    SESSION = "session"  # the test runner around the tests: its start-up, teardown, hooks and reports
+    SETUP = "setup"  # the config's `setup`
+
+
+class FailureKind(Enum):
+    """What went wrong. Policies read this, never the message."""
+
+    ERROR = "error"  # an exception or a failed assertion
+    EXIT = "exit"  # a process ended with an exit code that it should not have had
+    SIGNAL = "signal"  # a signal ended a process
+    TIMEOUT = "timeout"
+    DISAGREEMENT = "disagreement"  # only some ranks skipped the test, or called it
+    PORT_CONFLICT = "port-conflict"  # another test, side by side with it, had its port
+    SHARED_TEARDOWN = "shared-teardown"  # of a fixture that is wider than the test
+    IMPORT = "import"  # the test's file could not be collected
+    NOT_STARTED = "not-started"  # the command, script or folder is missing, or a rank lacks the test
+    NO_RESULT = "no-result"  # a message or a JUnit file is missing, unreadable or contradictory
+
+
 class Verdict(Enum):
+    """How a job ended."""
+
     PASSED = "passed"
     FAILED = "failed"
     NO_TESTS = "no-tests"
@@ -54,6 +86,9 @@ class Record(Struct, omit_defaults=True, gc=False):
 
 
 class Failure(Record, kw_only=True):
+    """One cause of a failed attempt."""
+
+    kind: FailureKind = FailureKind.ERROR
     ranks: tuple[int, ...] = ()  # those with this same error; empty if there was just one process
     message: str  # one line
     detail: str = ""  # the traceback, or the stacks of a hang
@@ -62,12 +97,16 @@ class Failure(Record, kw_only=True):
 
 
 class Output(Record, kw_only=True):
+    """What one rank printed."""
+
     rank: int
     text: str  # the tail of what the rank printed during the attempt
     log: str = ""  # the rank's log file, relative to results.json
 
 
 class Attempt(Record, kw_only=True):
+    """One try at a case."""
+
     outcome: Outcome
     start: float  # seconds since the job started
     duration: float
@@ -80,6 +119,7 @@ class Attempt(Record, kw_only=True):
 class Case(Record, kw_only=True):
     """One test or launch. Suite, name and nproc together identify it within a job."""
 
+    kind: CaseKind = CaseKind.TEST
     suite: str
     name: str  # pytest's node id, or the suite's name for a launch
     nproc: int  # devices it asks for; 0 for a collection error or skip
@@ -92,6 +132,18 @@ class Case(Record, kw_only=True):
     @property
     def key(self) -> str:
         return case_key(self.name, self.nproc)
+
+    @property
+    def ran(self) -> bool:
+        """Whether this is a test or launch that really ran. An excused import error is none."""
+        if self.outcome not in RAN or self.kind not in (CaseKind.TEST, CaseKind.LAUNCH):
+            return False
+        return not self.known_failure or all(f.kind is not FailureKind.IMPORT for f in self.failures)
+
+    @property
+    def was_collected(self) -> bool:
+        """Whether it counts in its suite's `Collected`. Other cases arise only as the tests run."""
+        return not self.imported and self.kind is not CaseKind.SESSION and self.kind is not CaseKind.SETUP
 
     @property
     def duration(self) -> float:
@@ -121,7 +173,31 @@ class Fault(Record, kw_only=True):
     fatal: bool = False  # otherwise the job worked around it
 
 
+class Tally(Struct, frozen=True):
+    """The size and checksum of a set of case keys. The tallies of disjoint sets add up to their union's."""
+
+    count: int = 0
+    checksum: int = 0
+
+    @classmethod
+    def of(cls, keys: Iterable[str]) -> "Tally":
+        digests = [hashlib.blake2b(key.encode(), digest_size=6).digest() for key in keys]
+        return cls(len(digests), sum(int.from_bytes(digest, "big") for digest in digests) % _CHECKSUMS)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.count + other.count, (self.checksum + other.checksum) % _CHECKSUMS)
+
+
+class Collected(Struct, frozen=True, kw_only=True):
+    """What a job found in one suite. It exists only once the suite's collection is complete."""
+
+    whole: Tally  # all that the job found
+    own: Tally  # the part that its shard and `--test` left to it; each must have one result
+
+
 class JobResult(Struct, kw_only=True):
+    """The content of results.json."""
+
     format: int = FORMAT
     job: str  # the plan's id for this job
     target: str
@@ -139,6 +215,8 @@ class JobResult(Struct, kw_only=True):
     devices: dict[str, str] = {}  # id to model name
     software: dict[str, str] = {}  # versions in the test interpreter
     suites: list[str] = []
+    only_tests: list[str] = []  # the values of `--test`, which make this a partial run
+    collected: dict[str, Collected] | None = None  # by suite; None from format 1 and plain JUnit files
     logs: dict[str, str] = {}  # log file, relative to results.json, to a title
     faults: list[Fault] = []
     cases: list[Case] = []
@@ -147,6 +225,7 @@ class JobResult(Struct, kw_only=True):
         return Counter(case.outcome for case in self.cases)
 
     def verdict(self) -> Verdict:
+        """Decide whether the job is green. That needs a result for all that was collected."""
         seen = self.counts().keys()
         if Outcome.INFRASTRUCTURE in seen or any(fault.fatal for fault in self.faults):
             return Verdict.INFRASTRUCTURE
@@ -154,10 +233,18 @@ class JobResult(Struct, kw_only=True):
             return Verdict.INCOMPLETE
         if seen & FAILING:
             return Verdict.FAILED
-        if Outcome.CANCELLED in seen:
+        if Outcome.CANCELLED in seen or self.unaccounted_suites():
             return Verdict.INCOMPLETE
         # One shard may be left with nothing; the report checks that the shards together ran a test.
-        return Verdict.PASSED if seen & RAN or self.shard else Verdict.NO_TESTS
+        return Verdict.PASSED if self.shard or any(case.ran for case in self.cases) else Verdict.NO_TESTS
+
+    def unaccounted_suites(self) -> list[str]:
+        """The suites that were never fully collected, or whose results do not add up to that."""
+        if self.collected is None:
+            return []
+        found = Counter(case.suite for case in self.cases if case.was_collected)
+        owed = {suite: collected.own.count for suite, collected in self.collected.items()}
+        return [suite for suite in self.suites if owed.get(suite) != found[suite]]
 
 
 class _Header(Struct):
@@ -169,13 +256,41 @@ def decode_results(data: bytes, origin: str) -> JobResult:
         raise UsageError(f"{origin} is over the limit of {MAX_RESULTS_BYTES >> 20} MiB.", "Shard the job.")
     try:
         version = msgspec.json.decode(data, type=_Header).format
-        if version != FORMAT:
+        if version not in (1, FORMAT):
             raise UsageError(
-                f"{origin} has format {version}; this accelci reads format {FORMAT}.", "Upgrade accelci."
+                f"{origin} has format {version}; this accelci reads up to format {FORMAT}.",
+                "Upgrade accelci.",
             )
-        return msgspec.json.decode(data, type=JobResult)
+        result = msgspec.json.decode(data, type=JobResult)
+        return _migrate_format_1(result) if version == 1 else result
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise UsageError(f"{origin} is not a whole results file: {error}.", "Run that job again.") from error
+
+
+def _migrate_format_1(result: JobResult) -> JobResult:
+    """Add the kinds, which format 1 implied by names and messages."""
+    prefixes = {
+        "timed out after": FailureKind.TIMEOUT,
+        "died from": FailureKind.SIGNAL,
+        "exited with code": FailureKind.EXIT,
+    }
+    result.format = FORMAT
+    for case in result.cases:
+        case.kind = _kind_in_format_1(case)
+        for failure in (failure for attempt in case.attempts for failure in attempt.failures):
+            kinds = (kind for prefix, kind in prefixes.items() if failure.message.startswith(prefix))
+            failure.kind = next(kinds, FailureKind.ERROR)
+    return result
+
+
+def _kind_in_format_1(case: Case) -> CaseKind:
+    if case.imported:
+        return CaseKind.TEST
+    if case.name.startswith("("):
+        return CaseKind.SETUP if case.name == case.suite else CaseKind.SESSION
+    if case.name == case.suite:
+        return CaseKind.LAUNCH if case.nproc or case.outcome is Outcome.NOT_RUN else CaseKind.SESSION
+    return CaseKind.TEST if case.nproc else CaseKind.COLLECTION
 
 
 def read_results(path: Path) -> JobResult:

@@ -9,7 +9,7 @@ from accelci.report import markdown, signals
 from accelci.report.evidence import Evidence, Finding
 from accelci.report.triage import triage
 from accelci.report.verdict import JobStatus, assess
-from accelci.results import Fault, Outcome, Output
+from accelci.results import CaseKind, Fault, Outcome, Output
 
 
 def sort_out(*jobs):
@@ -114,7 +114,12 @@ def test_a_hang_shows_its_sentence_and_every_ranks_stack():
 
 def test_a_crash_without_a_traceback_shows_that_ranks_output():
     output = (Output(rank=0, text="fine"), Output(rank=1, text="Segmentation fault"))
-    text = comment(job("cpu", [failed("ranks", message="died from SIGSEGV", detail="", output=output)]))
+    text = comment(
+        job(
+            "cpu",
+            [failed("ranks", kind=CaseKind.LAUNCH, message="died from SIGSEGV", detail="", output=output)],
+        )
+    )
 
     assert "Segmentation fault" in text
     assert "fine" not in text

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from accelci.results import Case, Failure
+from accelci.results import Case, CaseKind, Failure, FailureKind
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -22,7 +22,7 @@ def name_ranks(ranks: Sequence[int]) -> str:
 
 def headline(failure: Failure) -> str:
     # A hang's sentence names the ranks itself.
-    named = failure.ranks and not failure.message.startswith("timed out after")
+    named = failure.ranks and failure.kind is not FailureKind.TIMEOUT
     return f"{name_ranks(failure.ranks)}: {failure.message}" if named else failure.message
 
 
@@ -33,7 +33,7 @@ def failure_text(case: Case) -> str:
 
 def reproduce_command(target: str, case: Case) -> str:
     words = ["accelci", "run", "--target", target]
-    if case.suite == "(setup)":
+    if case.kind is CaseKind.SETUP:
         return shlex.join([*words, "--setup"])
-    is_test = case.name != case.suite and not case.name.startswith("(") and not case.imported
+    is_test = case.kind in (CaseKind.TEST, CaseKind.COLLECTION) and not case.imported
     return shlex.join([*words, "--suite", case.suite, *(["--test", case.name] if is_test else [])])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from accelci.execution.diagnosis.failures import in_workspace, is_machinery
 from accelci.execution.model.messages import ProcessStack
 from accelci.report.text import name_ranks
-from accelci.results import Failure
+from accelci.results import Failure, FailureKind
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*$", re.MULTILINE)
@@ -133,6 +133,7 @@ def explain_hang(processes: Sequence[ProcessStack], seconds: float, ranked: bool
         detail = [f"process {process.pid}: {process.command}" for process in processes[:20]]
     focus = next((w.focus for w, _ in shown if w.focus and in_workspace(w.focus.path, workspace)), None)
     return Failure(
+        kind=FailureKind.TIMEOUT,
         ranks=tuple(
             sorted({label for labels in groups.values() for label in labels if isinstance(label, int)})
         ),

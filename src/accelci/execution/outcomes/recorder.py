@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from accelci.events import CaseFinished, FaultFound, Listener
 from accelci.execution.model.work import Test
-from accelci.results import FAILING, Attempt, Case, Fault, JobResult, Outcome
+from accelci.results import FAILING, Attempt, Case, CaseKind, Fault, JobResult, Outcome
 
 
 class ResultRecorder:
@@ -28,7 +28,16 @@ class ResultRecorder:
 
     def add_failure(self, suite: str, name: str, attempt: Attempt) -> None:
         """Of something around the tests: collection, start-up, shutdown."""
-        self.add(Case(suite=suite, name=name, nproc=0, outcome=attempt.outcome, attempts=(attempt,)))
+        kind = (
+            CaseKind.SETUP
+            if name == "(setup)"
+            else CaseKind.SESSION
+            if name == suite or name[0] == "("
+            else CaseKind.COLLECTION
+        )
+        self.add(
+            Case(kind=kind, suite=suite, name=name, nproc=0, outcome=attempt.outcome, attempts=(attempt,))
+        )
 
     def fault(self, fault: Fault) -> None:
         if fault not in self.result.faults:
@@ -41,7 +50,13 @@ class ResultRecorder:
             self.add(part)
         suite, nproc = test.recipe.assignment.name, test.recipe.nproc
         case = Case(
-            suite=suite, name=test.name, nproc=nproc, outcome=outcome, reason=reason, attempts=test.attempts
+            kind=CaseKind.LAUNCH if test.name == suite else CaseKind.TEST,
+            suite=suite,
+            name=test.name,
+            nproc=nproc,
+            outcome=outcome,
+            reason=reason,
+            attempts=test.attempts,
         )
         return self.add(case, reports)
 
