@@ -10,7 +10,7 @@ from support.github.flow import accelci
 from accelci.config import parse_config
 from accelci.errors import UsageError
 from accelci.plan.expand import expand
-from accelci.plan.model import State
+from accelci.plan.model import JobState
 from accelci.plan.names import Names, parse_artifact
 from accelci.plan.select import Facts, is_hosted, select
 
@@ -32,7 +32,7 @@ def config(*arguments, **places):
 
 
 def running(jobs):
-    return [job.target for job in jobs if job.state is State.RUN]
+    return [job.target for job in jobs if job.state is JobState.RUN]
 
 
 def test_axes_multiply_and_exclude_and_include_adjust():
@@ -134,9 +134,9 @@ def test_a_targets_label_outweighs_the_configs_paths():
 def test_a_target_that_no_selected_suite_fits_is_left_out():
     cpu, npu = select(config(suite="when: {paths: src/}"), Facts(changed=["README.md"]))
 
-    assert (cpu.state, cpu.reason) == (State.UNSELECTED, "no selected suite fits it")
+    assert (cpu.state, cpu.reason) == (JobState.UNSELECTED, "no selected suite fits it")
     assert cpu.left_out == {"wide": "needs 4 devices; the target has 2", "unit": "no change in its paths"}
-    assert (npu.state, npu.suites) == (State.RUN, ["wide"])
+    assert (npu.state, npu.suites) == (JobState.RUN, ["wide"])
 
 
 @pytest.mark.parametrize(

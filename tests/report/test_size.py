@@ -4,7 +4,7 @@ import pytest
 from support.results import case, failed, job, passed, skipped
 
 from accelci.report import markdown
-from accelci.report.evidence import Evidence, Finding
+from accelci.report.evidence import Evidence, LintFinding
 from accelci.report.triage import triage
 from accelci.report.verdict import assess
 from accelci.results import Fault, Outcome
@@ -52,7 +52,7 @@ def test_it_fits_when_every_part_is_too_large_and_the_table_keeps_what_failed(ta
     ]
     jobs.append(job("culprit", [failed(long, suite="last", message=long, detail=long * 99)]))
 
-    text = render(jobs, findings=[Finding(long, long, 1, "warning", long)] * 99)
+    text = render(jobs, findings=[LintFinding(long, long, 1, "warning", long)] * 99)
 
     assert len(text.encode()) <= 65_536
     assert "❌ **1** of 1" in text

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from support.results import case, failed, job, passed, skipped
 from support.tools import require
 
-from accelci.plan.model import Base, Job, Plan, State
+from accelci.plan.model import Base, Job, JobState, Plan
 from accelci.report import html, markdown, signals
-from accelci.report.evidence import Evidence, Finding, result_key
+from accelci.report.evidence import Evidence, LintFinding, result_key
 from accelci.report.triage import triage
 from accelci.report.verdict import assess
 from accelci.results import Fault, Outcome, Output
@@ -90,7 +90,7 @@ def evidence_with(text):
         case(Outcome.NOT_RUN, f"g{text}", suite=f"g{text}", reason=text),
     ]
     faults = [Fault(cause=text, fix=text, device=text, fatal=fatal) for fatal in (True, False)]
-    states = (State.WAITING, State.OFF, State.RUN)
+    states = (JobState.WAITING, JobState.OFF, JobState.RUN)
     plan = Plan(
         config=text,
         derived=True,
@@ -103,7 +103,7 @@ def evidence_with(text):
         job(text, cases, job="one", axes={text: text}, logs={"logs/a.log": text}, software={text: text}),
         job(f"z{text}", [passed(f"a{text}", suite=text)], faults=faults, runner=text, devices={text: text}),
     ]
-    return Evidence(plans=[plan], results=results, findings=[Finding(text, text, 1, text, text)])
+    return Evidence(plans=[plan], results=results, findings=[LintFinding(text, text, 1, text, text)])
 
 
 class Page(HTMLParser):

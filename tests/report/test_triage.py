@@ -6,7 +6,7 @@ from support.results import case, failed, job, passed, skipped
 from accelci.config import parse_config
 from accelci.known_failures import judge
 from accelci.report import markdown, signals
-from accelci.report.evidence import Evidence, Finding
+from accelci.report.evidence import Evidence, LintFinding
 from accelci.report.triage import triage
 from accelci.report.verdict import JobStatus, assess
 from accelci.results import CaseKind, Fault, Outcome, Output
@@ -146,7 +146,7 @@ def test_the_failing_line_is_annotated_once_per_cause_within_githubs_limit():
 
 @pytest.mark.parametrize(("severity", "status"), [("error", JobStatus.FAILED), ("advice", JobStatus.PASSED)])
 def test_lint_findings_are_shown_and_only_advice_is_not_red(severity, status):
-    findings = [Finding("hard-coded-device", "a.py", 3, severity, "Use `device`.")]
+    findings = [LintFinding("hard-coded-device", "a.py", 3, severity, "Use `device`.")]
     jobs = [job("cpu", [passed()])]
 
     assert f"- `a.py:3` {severity} `hard-coded-device`: Use `device`." in comment(*jobs, findings=findings)

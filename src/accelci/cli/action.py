@@ -10,6 +10,7 @@ import click
 from accelci.cli.options import config_option
 from accelci.errors import ExitCode, InfrastructureError, UsageError
 from accelci.github import commands
+from accelci.github.variables import run_attempt
 
 _STEPS = ("plan", "run", "gate", "report", "lint", "comment", "wait", "respond")
 _WAIT_SECONDS = 350 * 60  # GitHub ends a hosted job after six hours
@@ -37,7 +38,7 @@ def prepare(config_path: Path, step: str, scope: str, job: str) -> None:
     """Name the step's folder and artifacts."""
     from accelci.plan.names import Names
 
-    names, attempt = Names(config_path), int(os.environ.get("GITHUB_RUN_ATTEMPT") or 1)
+    names, attempt = Names(config_path), run_attempt()
     if step == "run" and not job:
         raise UsageError(
             "`command: run` needs to know its job.", "Give `job: ${{ toJSON(matrix) }}`, or `target`."

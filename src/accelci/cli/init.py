@@ -7,7 +7,7 @@ from accelci.cli.options import config_option
 from accelci.cli.writing import writing
 from accelci.config import load_config, parse_config
 from accelci.errors import ExitCode, UsageError
-from accelci.github.changes import git
+from accelci.github.git import git
 from accelci.plan.names import Names
 from accelci.worker.registry import STACKS
 from accelci.workflows import generate

@@ -17,12 +17,16 @@ MAX_FILE_BYTES = 96 * 2**20
 
 
 class Origin(Struct):
+    """The run that uploaded an artifact."""
+
     repository_id: int | None = None
     head_repository_id: int | None = None
     head_branch: str | None = None
 
 
 class Artifact(Struct):
+    """An entry of GitHub's list of artifacts."""
+
     id: int
     name: str
     size_in_bytes: int = 0

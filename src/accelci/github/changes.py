@@ -1,13 +1,13 @@
 """The files that a change touches, under their old and new names. None means that we cannot be sure."""
 
-import subprocess
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from msgspec import Struct
 
-from accelci.errors import UsageError
+from accelci.errors import InfrastructureError
 from accelci.github.context import Context, Head
+from accelci.github.git import git, merge_base
 from accelci.github.payloads import PullRequest
 
 if TYPE_CHECKING:
@@ -18,28 +18,23 @@ _PULL_LIMIT = 3000
 
 
 class File(Struct):
+    """A changed file, as GitHub lists it."""
+
     filename: str
     previous_filename: str = ""
 
 
 class Comparison(Struct):
+    """GitHub's comparison of two commits."""
+
     files: list[File] = []
-
-
-def git(*arguments: str) -> str | None:
-    try:
-        done = subprocess.run(["git", *arguments], capture_output=True, timeout=60, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return done.stdout.decode(errors="replace")
 
 
 def changed_since(ref: str) -> list[str]:
     """What the working tree changes since it left `ref`, new files included."""
-    base = git("merge-base", "--end-of-options", ref, "HEAD")
-    changed = _diff(base.strip()) if base else None
+    changed = _diff(merge_base(ref))
     if changed is None:
-        raise UsageError(f"git finds no commit that HEAD shares with '{ref}'.", "Fetch it, or name another.")
+        raise InfrastructureError(f"`git diff` against '{ref}' failed.", "Check the repository.")
     untracked = git("ls-files", "-z", "--others", "--exclude-standard", "--full-name", ":/") or ""
     return changed + untracked.split("\0")[:-1]
 

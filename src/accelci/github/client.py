@@ -25,7 +25,10 @@ _HEADERS = {
 
 
 class Client:
-    """Paths are below the repository, unless they start with a slash."""
+    """Sends one token's requests, and owns their budget for waiting between tries.
+
+    Paths are below the repository, unless they start with a slash.
+    """
 
     def __init__(self, api_url: str, repository: str, token: str) -> None:
         self.repository = repository
@@ -119,6 +122,8 @@ def _rate_limit_wait(response: requests.Response, attempt: int) -> float | None:
 
 
 class _Refusal(msgspec.Struct):
+    """The body of an error reply."""
+
     message: str
 
 

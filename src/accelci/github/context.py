@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from accelci.errors import UsageError
 from accelci.github.payloads import Event, PullRequest, Run
+from accelci.github.variables import run_attempt
 
 if TYPE_CHECKING:
     from accelci.github.client import Client
@@ -33,6 +34,8 @@ class Head(Struct, frozen=True):
 
 
 class Context(Struct, kw_only=True):
+    """What GitHub tells a job about its run and its event. Empty outside Actions."""
+
     api_url: str
     server_url: str
     repository: str
@@ -107,7 +110,6 @@ class Context(Struct, kw_only=True):
 
 def read_context() -> Context:
     get = os.environ.get
-    attempt = get("GITHUB_RUN_ATTEMPT", "")
     return Context(
         api_url=(get("GITHUB_API_URL") or "https://api.github.com").rstrip("/"),
         server_url=(get("GITHUB_SERVER_URL") or "https://github.com").rstrip("/"),
@@ -117,7 +119,7 @@ def read_context() -> Context:
         sha=get("GITHUB_SHA", ""),
         ref=get("GITHUB_REF", ""),
         run_id=get("GITHUB_RUN_ID", ""),
-        run_attempt=int(attempt) if attempt.isdecimal() else 1,
+        run_attempt=run_attempt(),
     )
 
 

@@ -4,11 +4,15 @@ from msgspec import Struct
 
 
 class User(Struct):
+    """A person, bot or organisation."""
+
     login: str = ""
     type: str = ""
 
 
 class Repository(Struct):
+    """A repository, ours or a fork."""
+
     id: int = 0
     full_name: str = ""
     default_branch: str = ""
@@ -16,16 +20,22 @@ class Repository(Struct):
 
 
 class Label(Struct):
+    """A label of a pull request or a runner."""
+
     name: str
 
 
 class Branch(Struct):
+    """The head or the base of a pull request."""
+
     sha: str = ""
     ref: str = ""
     repo: Repository | None = None
 
 
 class PullRequest(Struct):
+    """A pull request, as of the event or the request that gave it."""
+
     number: int = 0
     head: Branch | None = None
     base: Branch | None = None
@@ -36,6 +46,8 @@ class PullRequest(Struct):
 
 
 class Comment(Struct):
+    """A comment on an issue or a pull request."""
+
     id: int
     body: str = ""
     user: User | None = None
@@ -43,19 +55,27 @@ class Comment(Struct):
 
 
 class Issue(Struct):
+    """What a comment is on. Only a pull request has `pull_request`."""
+
     number: int
     pull_request: dict[str, object] | None = None
 
 
 class MergeGroup(Struct):
+    """An entry of the merge queue."""
+
     base_ref: str = ""
 
 
 class CalledWorkflow(Struct):
+    """A reusable workflow that a run calls."""
+
     path: str
 
 
 class Run(Struct):
+    """A workflow run, as of its latest attempt."""
+
     id: int
     head_sha: str
     event: str = ""
@@ -70,6 +90,8 @@ class Run(Struct):
 
 
 class Event(Struct):
+    """The payload of any event that starts our workflows. Each kind fills only some fields."""
+
     action: str = ""
     number: int = 0
     before: str = ""

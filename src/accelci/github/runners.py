@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Runner(Struct):
+    """A registered self-hosted runner."""
+
     status: str
     labels: list[Label]
 
@@ -21,6 +23,8 @@ class Runner(Struct):
 
 
 class Fleet(Struct):
+    """The runners that a token can see."""
+
     runners: list[Runner]
     whole: bool  # otherwise the organisation may have runners that the token cannot see
 

@@ -12,29 +12,31 @@ if TYPE_CHECKING:
 MAX_DESCRIPTION = 140
 EVERY_TARGET = "all targets"  # no target's name holds a space
 
-State = Literal["error", "failure", "pending", "success"]
+CommitState = Literal["error", "failure", "pending", "success"]
 
 
-class Status(Struct, frozen=True, omit_defaults=True):
+class CommitStatus(Struct, frozen=True, omit_defaults=True):
+    """One line among a commit's checks. A later one with the same context replaces it."""
+
     context: str
-    state: State
+    state: CommitState
     description: str | None = None
     target_url: str | None = None
 
 
-def read_statuses(client: "Client", commit: str) -> dict[str, Status]:
+def read_statuses(client: "Client", commit: str) -> dict[str, CommitStatus]:
     """The latest of each context, by its name in lower case."""
-    listed = client.items(f"commits/{commit}/status", Status, "statuses")
+    listed = client.items(f"commits/{commit}/status", CommitStatus, "statuses")
     return {status.context.lower(): status for status in listed}
 
 
-def write_status(client: "Client", commit: str, status: Status) -> None:
+def write_status(client: "Client", commit: str, status: CommitStatus) -> None:
     client.send("POST", f"statuses/{commit}", msgspec.to_builtins(status))
 
 
 def record_approval(client: "Client", commit: str, name: str, targets: Iterable[str], approver: str) -> None:
     for target in targets:
-        status = Status(_approval(name) + target, "success", f"Approved by {approver}")
+        status = CommitStatus(_approval(name) + target, "success", f"Approved by {approver}")
         write_status(client, commit, status)
 
 

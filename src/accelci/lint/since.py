@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from accelci.errors import InfrastructureError, UsageError
-from accelci.github.changes import git
+from accelci.github.git import git, merge_base
 from accelci.lint.model import Finding
 
 _HUNK = re.compile(r"^@@ -\S+ \+([0-9]+)(?:,([0-9]+))? @@", re.MULTILINE)
@@ -14,18 +14,15 @@ _LINES_ONLY = ("--text", "--unified=0", "--inter-hunk-context=0", "--ignore-cr-a
 
 
 class Changes:
+    """The files and lines that differ from the merge base with `ref`. Owns the list of changed files."""
+
     def __init__(self, ref: str, near: Path) -> None:
         directory = near if near.is_dir() else near.parent
         top = git("-C", str(directory), "rev-parse", "--show-toplevel")
         if top is None:
             raise UsageError(f"{directory.absolute()} is not in a git repository.", "Leave out --since.")
         self._top = Path(top.removesuffix("\n"))
-        base = git("-C", str(self._top), "merge-base", "--end-of-options", ref, "HEAD")
-        if base is None:
-            raise UsageError(
-                f"git finds no commit that HEAD shares with '{ref}'.", "Fetch it, or name another."
-            )
-        self._base = base.strip()
+        self._base = merge_base(ref, self._top)
         # Each changed file's names, the old one first. A new file has none.
         self._names: dict[Path, list[str]] = {}
         fields = iter(self._git("diff", *_PLAIN, "--name-status", "-z", self._base, "--").split("\0")[:-1])

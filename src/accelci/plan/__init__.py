@@ -1,1 +1,1 @@
-"""Config + event -> jobs, each with its reason. Pure: accelci.workflows gathers the facts."""
+"""Config + event -> jobs, each with its reason. Pure: accelci.steps gathers the facts."""

@@ -7,7 +7,7 @@ import msgspec
 
 from accelci.config.model import Config
 from accelci.job import JobSpec
-from accelci.plan.model import Job, Plan, State
+from accelci.plan.model import Job, JobState, Plan
 
 
 def matrix(plan: Plan, config: Config, timings: str = "") -> list[dict[str, Any]]:
@@ -15,7 +15,7 @@ def matrix(plan: Plan, config: Config, timings: str = "") -> list[dict[str, Any]
     return [
         _entry(job, plan, config) | {"timings": timings}
         for job in plan.jobs
-        if job.state is State.RUN and plan.covers(job.required)
+        if job.state is JobState.RUN and plan.covers(job.required)
     ]
 
 
@@ -56,5 +56,5 @@ def explain(plan: Plan) -> str:
         last_of_target = index + 1 == len(jobs) or jobs[index + 1].target != job.target
         if last_of_target:
             lines += [f"{'':>8}    without {suite}: {why}" for suite, why in job.left_out.items()]
-    running = sum(job.state is State.RUN for job in jobs)
+    running = sum(job.state is JobState.RUN for job in jobs)
     return "\n".join([*lines, "", f"{running} of {len(jobs)} jobs will run."])

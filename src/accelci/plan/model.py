@@ -14,7 +14,9 @@ Scope = Literal["all", "required", "optional"]
 Failing = dict[str, dict[str, list[str]]]
 
 
-class State(Enum):
+class JobState(Enum):
+    """What the plan decided for a job."""
+
     RUN = "run"
     KEPT = "kept"  # an earlier run of this commit has its result
     WAITING = "waiting"  # for a maintainer's approval
@@ -24,13 +26,15 @@ class State(Enum):
 
 
 class Job(Struct, kw_only=True, omit_defaults=True):
+    """One matrix entry, with what the plan decided for it and why."""
+
     id: str
     target: str
     backend: str
     axes: dict[str, str] = {}
     shard: Shard | None = None
     required: bool = True
-    state: State = State.RUN
+    state: JobState = JobState.RUN
     reason: str = ""
     suites: list[str] = []  # selected, whether or not they fit the target
     left_out: dict[str, str] = {}  # suite -> why it does not run here
@@ -56,6 +60,8 @@ class Base(Struct, kw_only=True):
 
 
 class Plan(Struct, kw_only=True):
+    """Every job of a config for one run, and what they were chosen for."""
+
     config: str = ""  # its path
     scope: Scope = "all"
     event: EventKind | None = None

@@ -11,6 +11,8 @@ DEFAULT_CONFIG = "accelci.yml"
 
 
 class Names:
+    """Derives every name on GitHub from the config's path."""
+
     def __init__(self, config: Path) -> None:
         self.config = os.path.relpath(config)
         words = re.findall(r"[^\W_]+", self.config.removesuffix(config.suffix).lower())

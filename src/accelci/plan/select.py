@@ -9,7 +9,7 @@ from msgspec import Struct
 from accelci.config.model import Config, EventKind, Suite, Target, When
 from accelci.github.statuses import EVERY_TARGET
 from accelci.plan.expand import expand
-from accelci.plan.model import Job, State
+from accelci.plan.model import Job, JobState
 
 SWITCH = "ACCELCI_DISABLED"
 
@@ -34,6 +34,8 @@ class Facts(Struct, kw_only=True):
 
 
 class Choice(NamedTuple):
+    """Whether a `when` holds, and why."""
+
     selected: bool
     reason: str
 
@@ -59,6 +61,8 @@ def select(config: Config, facts: Facts) -> list[Job]:
 
 
 class _Selector:
+    """Decides each target's state and suites for one set of facts. Caches the matches of paths."""
+
     def __init__(self, config: Config, facts: Facts) -> None:
         self._config = config
         self._facts = facts
@@ -72,7 +76,7 @@ class _Selector:
     def _suites(self) -> dict[str, Choice]:
         return {name: self._choose(suite.when) for name, suite in self._config.suites.items()}
 
-    def decide(self, name: str, target: Target) -> tuple[State, str, list[str], dict[str, str]]:
+    def decide(self, name: str, target: Target) -> tuple[JobState, str, list[str], dict[str, str]]:
         asked = name.lower() in self._facts.approved | self._facts.only
         unfit = {
             key: why
@@ -101,17 +105,20 @@ class _Selector:
         by_label = bool(target.when and self._label(target.when))
         return own if target.when and (by_label or self._everything.selected) else self._everything
 
-    def _state(self, name: str, target: Target, choice: Choice) -> tuple[State, str]:
+    def _state(self, name: str, target: Target, choice: Choice) -> tuple[JobState, str]:
         facts = self._facts
         if name in facts.disabled:
-            return State.OFF, f"switched off by the variable `{SWITCH}`"
+            return JobState.OFF, f"switched off by the variable `{SWITCH}`"
         if not choice.selected:
-            return State.UNSELECTED, choice.reason
+            return JobState.UNSELECTED, choice.reason
         if facts.outsider and not is_hosted(target) and not facts.approved & {name, EVERY_TARGET}:
-            return State.WAITING, f"the change comes from {facts.outsider}, so a maintainer must approve it"
+            return (
+                JobState.WAITING,
+                f"the change comes from {facts.outsider}, so a maintainer must approve it",
+            )
         if name in facts.offline:
-            return State.OFFLINE, f"no runner with the labels {', '.join(target.runs_on)} is online"
-        return State.RUN, choice.reason
+            return JobState.OFFLINE, f"no runner with the labels {', '.join(target.runs_on)} is online"
+        return JobState.RUN, choice.reason
 
     def _choose(self, when: When | None) -> Choice:
         facts = self._facts

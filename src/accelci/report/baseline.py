@@ -13,6 +13,8 @@ BASELINE_FILE = "baseline.json"
 
 
 class Baseline(Struct, kw_only=True):
+    """The content of baseline.json: a branch's failing tests and its durations."""
+
     format: int = 1
     failing: Failing = {}
     runs: dict[str, str] = {}  # the run that each entry of `failing` comes from

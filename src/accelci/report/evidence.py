@@ -28,7 +28,9 @@ T = TypeVar("T")
 ResultKey = tuple[str, str, int, float]
 
 
-class Finding(Struct, frozen=True):
+class LintFinding(Struct, frozen=True):
+    """A finding as `accelci lint --format json` wrote it."""
+
     rule: str
     path: str
     line: int
@@ -52,11 +54,13 @@ class Ending(Struct, frozen=True, kw_only=True):
 
 
 class Evidence(Struct, kw_only=True):
+    """The content of evidence.json: all that a verdict is made from."""
+
     format: int = FORMAT
     plans: list[Plan] = []
     results: list[JobResult] = []
     endings: list[Ending] = []
-    findings: list[Finding] | None = None
+    findings: list[LintFinding] | None = None
     unreadable: list[str] = []
 
     @property
@@ -137,7 +141,7 @@ def _read(file: Path) -> Evidence:
     if file.stat().st_size > MAX_RESULTS_BYTES:
         raise UsageError(f"{file} is over the limit of {MAX_RESULTS_BYTES >> 20} MiB.")
     if file.name == LINT_FILE:
-        return Evidence(findings=decode(file.read_bytes(), list[Finding], str(file)))
+        return Evidence(findings=decode(file.read_bytes(), list[LintFinding], str(file)))
     return decode(file.read_bytes(), Evidence, str(file))
 
 

@@ -36,6 +36,8 @@ def render(report: Report, triage: Triage, frame: Frame, folders: Mapping[Result
 
 
 class _Data:
+    """Builds the JSON that the page shows. Owns the table of test names and the budget for logs."""
+
     def __init__(self, report: Report, triage: Triage, folders: Mapping[ResultKey, Path]) -> None:
         self._report = report
         self._triage = triage

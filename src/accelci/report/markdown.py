@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from accelci.report import usage, wording
 from accelci.report.escaping import block, cell_code, code, html_code, html_words, prose, words
-from accelci.report.evidence import Finding, telling_output
+from accelci.report.evidence import LintFinding, telling_output
 from accelci.report.grid import grid
 from accelci.report.text import headline
 from accelci.report.triage import Cause, Hit, Triage, listing
@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 
 class Size(NamedTuple):
+    """How much a rendering may hold."""
+
     bytes: int
     causes: int  # shown in full
     entries: int  # of a list
@@ -68,6 +70,8 @@ def _fit(items: Sequence[T], show: Callable[[T], str], room: int, most: int) -> 
 
 
 class _Page:
+    """Renders one report as Markdown within one size."""
+
     def __init__(self, report: Report, triage: Triage, frame: Frame, size: Size) -> None:
         self._report = report
         self._triage = triage
@@ -237,7 +241,7 @@ def _entry_with_reason(hit: Hit) -> str:
     return f"- {code(case.name)}{width}: {prose(case.reason or case.outcome.value, 160)}"
 
 
-def _finding(finding: Finding) -> str:
+def _finding(finding: LintFinding) -> str:
     place = code(f"{finding.path}:{finding.line}")
     return f"- {place} {words(finding.severity)} {code(finding.rule)}: {prose(finding.message)}"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from accelci.config.model import MAX_JOBS
 from accelci.github.commands import annotation
-from accelci.github.statuses import MAX_DESCRIPTION, State, Status
+from accelci.github.statuses import MAX_DESCRIPTION, CommitState, CommitStatus
 from accelci.report import wording
 from accelci.report.escaping import one_line, shorten
 from accelci.report.text import printable
@@ -13,7 +13,7 @@ from accelci.report.triage import Triage
 from accelci.report.verdict import JobStatus, Report, worst
 
 _MAX_ANNOTATIONS = 10  # GitHub shows no more per level and step
-_STATES: dict[JobStatus, State] = {
+_STATES: dict[JobStatus, CommitState] = {
     JobStatus.PASSED: "success",
     JobStatus.OFF: "success",
     JobStatus.UNSELECTED: "success",
@@ -26,7 +26,7 @@ _STATES: dict[JobStatus, State] = {
 _NOTHING_TO_SAY = (JobStatus.RUNNING, JobStatus.OFF, JobStatus.UNSELECTED)
 
 
-def statuses(report: Report, name: str, run_url: Callable[[str], str]) -> Iterator[tuple[Status, bool]]:
+def statuses(report: Report, name: str, run_url: Callable[[str], str]) -> Iterator[tuple[CommitStatus, bool]]:
     """One per target, and whether it is only worth posting to replace an earlier one."""
     event = report.plan.event if report.plan else None
     # Another event may test less of the same commit, and must not answer for its pull request.
@@ -38,7 +38,7 @@ def statuses(report: Report, name: str, run_url: Callable[[str], str]) -> Iterat
         totals = wording.totals(sum((row.counts() for row in rows), Counter()))
         settled = status in (JobStatus.PASSED, JobStatus.FAILED)
         text = totals if settled else ": ".join(filter(None, [status.value.capitalize(), totals]))
-        commit_status = Status(
+        commit_status = CommitStatus(
             f"{name} / {one_line(target, 64)}{suffix}",
             _STATES.get(status, "failure"),
             one_line(text + ("" if rows[0].job.required else " (optional)"), MAX_DESCRIPTION),

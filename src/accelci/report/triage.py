@@ -19,6 +19,8 @@ _PASSING = (Outcome.PASSED, Outcome.FLAKY)
 
 
 class Hit(NamedTuple):
+    """A case, and the job that it is from."""
+
     job: Job
     case: Case
 
@@ -29,11 +31,15 @@ class Hit(NamedTuple):
 
 
 class Cause(Struct):
+    """Failures that have the same error."""
+
     hits: list[Hit]  # the first stands for all
     contrast: str = ""  # where the same tests pass
 
 
 class Triage(Struct, kw_only=True):
+    """A report's cases, sorted by what they mean for the change."""
+
     new: list[Cause]  # also those for which the base branch has no result
     old: list[Cause]
     compared: bool  # whether the base branch has results for every suite that fails

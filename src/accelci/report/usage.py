@@ -8,6 +8,8 @@ from accelci.report.verdict import Report
 
 
 class Usage(NamedTuple):
+    """One target's device time."""
+
     target: str
     jobs: int
     longest: float  # seconds

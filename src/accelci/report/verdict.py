@@ -7,8 +7,8 @@ from enum import Enum
 from msgspec import Struct
 
 from accelci.errors import ExitCode
-from accelci.plan.model import Job, Plan, State
-from accelci.report.evidence import Ending, Evidence, Finding
+from accelci.plan.model import Job, JobState, Plan
+from accelci.report.evidence import Ending, Evidence, LintFinding
 from accelci.results import RAN, JobResult, Outcome, Verdict
 
 
@@ -37,10 +37,10 @@ class JobStatus(Enum):
 
 
 _OF_STATE = {
-    State.WAITING: JobStatus.WAITING,
-    State.OFFLINE: JobStatus.OFFLINE,
-    State.OFF: JobStatus.OFF,
-    State.UNSELECTED: JobStatus.UNSELECTED,
+    JobState.WAITING: JobStatus.WAITING,
+    JobState.OFFLINE: JobStatus.OFFLINE,
+    JobState.OFF: JobStatus.OFF,
+    JobState.UNSELECTED: JobStatus.UNSELECTED,
 }
 _OF_VERDICT = {
     Verdict.PASSED: JobStatus.PASSED,
@@ -57,6 +57,8 @@ def worst(statuses: Iterable[JobStatus]) -> JobStatus:
 
 
 class Row(Struct):
+    """One job's status, and the results that it rests on."""
+
     job: Job
     status: JobStatus
     reason: str = ""  # what the status and the results leave unsaid
@@ -68,12 +70,14 @@ class Row(Struct):
 
 
 class Report(Struct, kw_only=True):
+    """The verdict on a commit: a row per job, and what is wrong besides them."""
+
     plan: Plan | None
     rows: list[Row]
     status: JobStatus
     problems: list[str] = []  # red, but no job's doing
     notes: list[str] = []
-    findings: list[Finding] = []
+    findings: list[LintFinding] = []
 
     @property
     def results(self) -> list[JobResult]:
@@ -96,6 +100,8 @@ def run_order(run_id: str) -> tuple[int, str]:
 
 
 class _Assessor:
+    """Matches one body of evidence with its plans, to build the report."""
+
     def __init__(self, evidence: Evidence, running: Mapping[str, int]) -> None:
         self._evidence = evidence
         self._running = running
@@ -235,10 +241,10 @@ def _answers(result: JobResult, job: Job, plan: Plan) -> bool:
         return False
     if plan.derived:
         return True
-    if job.state is State.KEPT:
+    if job.state is JobState.KEPT:
         return result.run_id == job.kept_from
     made_by_it = result.run_id == plan.run_id and result.run_attempt >= plan.run_attempt
-    return job.state is State.RUN and made_by_it
+    return job.state is JobState.RUN and made_by_it
 
 
 def _latest(results: Iterable[JobResult]) -> list[JobResult]:

@@ -14,7 +14,7 @@ from accelci.github import changes
 from accelci.github.context import Context
 from accelci.github.runners import read_fleet
 from accelci.github.statuses import read_approvals
-from accelci.plan.model import Base, Job, Plan, Scope, State
+from accelci.plan.model import Base, Job, JobState, Plan, Scope
 from accelci.plan.names import Names
 from accelci.plan.select import SWITCH, Facts, conditions, is_hosted, select
 from accelci.report.evidence import Evidence
@@ -58,6 +58,8 @@ def empty_plan(context: Context, names: Names, scope: Scope) -> Plan:
 
 
 class Planner:
+    """Gathers the facts from the event, the checkout and GitHub. Owns the plan and its frozen timings."""
+
     def __init__(self, config: Config, names: Names, context: Context, scope: Scope = "all") -> None:
         self.timings = Timings()
         self._config = config
@@ -87,7 +89,7 @@ class Planner:
     def compare_with_base(self) -> None:
         """Freezes the base branch's failures, and the default branch's durations, for the whole run."""
         context = self._context
-        if not self._client or not any(job.state is State.RUN for job in self._plan.jobs):
+        if not self._client or not any(job.state is JobState.RUN for job in self._plan.jobs):
             return
         with self._or_note("Failures are not compared with the base branch"):
             for branch in dict.fromkeys(filter(None, [context.base_branch, context.default_branch])):
@@ -108,7 +110,7 @@ class Planner:
             rows = {row.job.id: row for row in assess(evidence).rows}
         series = defaultdict(list)
         for job in self._plan.jobs:
-            if job.state is State.RUN and self._plan.covers(job.required):
+            if job.state is JobState.RUN and self._plan.covers(job.required):
                 series[job.series].append(job)
         # Shards are cut by one run's timings, so they are kept together or not at all.
         kept = [
@@ -116,7 +118,7 @@ class Planner:
         ]
         for job in kept:
             job.state, job.reason, job.kept_from = (
-                State.KEPT,
+                JobState.KEPT,
                 "this commit has its result",
                 rows[job.id].run_id,
             )

@@ -12,7 +12,7 @@ from accelci.github.comments import write_comment
 from accelci.github.context import Context, Head
 from accelci.github.errors import ApiError
 from accelci.github.payloads import PullRequest, Run
-from accelci.github.statuses import Status, read_statuses, write_status
+from accelci.github.statuses import CommitStatus, read_statuses, write_status
 from accelci.plan.names import Names
 from accelci.report import markdown, signals
 from accelci.report.evidence import Evidence
@@ -22,7 +22,10 @@ from accelci.steps.remote import Collector
 
 
 class Publisher:
-    """No refusal by GitHub changes a verdict: it costs that one post, and gives a warning."""
+    """Posts the comment and the statuses, and records whether a request failed.
+
+    No refusal by GitHub changes a verdict: it costs that one post, and gives a warning.
+    """
 
     def __init__(self, context: Context, names: Names, author: str, warn: Callable[[str], None]) -> None:
         self.failed = False
@@ -78,7 +81,7 @@ class Publisher:
         self._post_statuses(report, head)
 
     def _post_statuses(self, report: Report, head: Head) -> None:
-        posted: dict[str, Status] = {}
+        posted: dict[str, CommitStatus] = {}
         with self._or_warn("The present statuses are not known"):
             posted = read_statuses(self._client, head.sha)
         with self._or_warn("The statuses were not posted"):

@@ -10,10 +10,10 @@ from accelci.github.artifacts import Artifact, read_file
 from accelci.github.context import Context, Head
 from accelci.github.errors import ApiError
 from accelci.github.payloads import Run
-from accelci.plan.model import State
+from accelci.plan.model import JobState
 from accelci.plan.names import Names, parse_artifact
 from accelci.report.baseline import BASELINE_FILE, Baseline
-from accelci.report.evidence import EVIDENCE_FILE, LINT_FILE, Ending, Evidence, Finding, decode
+from accelci.report.evidence import EVIDENCE_FILE, LINT_FILE, Ending, Evidence, LintFinding, decode
 from accelci.results import RESULTS_FILE, decode_results
 
 if TYPE_CHECKING:
@@ -152,7 +152,7 @@ class Collector:
             if kind == "result":
                 return Evidence(results=[decode_results(data, artifact.name)])
             if kind == "lint":
-                return Evidence(findings=decode(data, list[Finding], artifact.name))
+                return Evidence(findings=decode(data, list[LintFinding], artifact.name))
             return decode(data, Evidence, artifact.name)
         except AccelciError as error:
             if isinstance(error, ApiError) and error.status >= 500:
@@ -168,5 +168,5 @@ def _is_whole(evidence: Evidence) -> bool:
         job.id in answered or ended & {"", job.target}
         for plan in evidence.plans
         for job in plan.jobs
-        if job.state is State.RUN and plan.covers(job.required)
+        if job.state is JobState.RUN and plan.covers(job.required)
     )

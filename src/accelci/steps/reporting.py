@@ -22,10 +22,14 @@ from accelci.steps.remote import read_baseline
 
 
 class Need(Struct):
+    """An entry of a workflow's `needs` context."""
+
     result: str
 
 
 class OwnRun(Struct):
+    """The evidence that a gate or report job was given, and the folders with its logs."""
+
     evidence: Evidence
     folders: dict[ResultKey, Path]
     running: dict[str, int]

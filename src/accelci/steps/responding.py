@@ -12,7 +12,7 @@ from accelci.github.context import Context, Head
 from accelci.github.errors import ApiError
 from accelci.github.payloads import Comment, PullRequest, Run
 from accelci.github.statuses import EVERY_TARGET, record_approval
-from accelci.plan.model import Job, Plan, State
+from accelci.plan.model import Job, JobState, Plan
 from accelci.plan.names import Names
 from accelci.report.escaping import prose
 from accelci.steps.remote import Collector, list_runs, wait_for_end
@@ -24,15 +24,21 @@ _OWN_JOBS = re.compile(r"(.* / )?(report.*|.* gate)")
 
 
 class Command(NamedTuple):
+    """An `/accelci` command, split into words."""
+
     verb: str
     words: list[str]
 
 
 class Permission(Struct):
+    """A person's access to the repository."""
+
     permission: str
 
 
 class RunJob(Struct):
+    """A job of a workflow run, and how it ended."""
+
     name: str
     conclusion: str | None = None
 
@@ -44,6 +50,8 @@ def parse_command(body: str) -> Command | None:
 
 
 class Responder:
+    """Checks and carries out the command in one comment."""
+
     def __init__(self, context: Context, names: Names, say: Callable[[str], None]) -> None:
         self._context = context
         self._client = context.required_client()
@@ -187,5 +195,5 @@ def _starts_more(plan: Plan | None, targets: list[str]) -> bool:
 def _starts(job: Job, targets: list[str]) -> bool:
     """Whether the approval makes this job run, where it did not before."""
     if targets:
-        return job.target.lower() in targets and job.state not in (State.RUN, State.KEPT)
-    return job.state is State.WAITING
+        return job.target.lower() in targets and job.state not in (JobState.RUN, JobState.KEPT)
+    return job.state is JobState.WAITING

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from accelci import __version__
-from accelci.github.changes import git
+from accelci.github.git import git
 from accelci.workflows.shape import read_stamp
 
 # No account's name holds a dot, so nobody can publish this, and GitHub refuses to start the jobs.

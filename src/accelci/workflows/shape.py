@@ -17,6 +17,8 @@ _STAMP = re.compile(r"^# Written by `accelci init` from (.+) \(([0-9a-f]{8})\)\.
 
 
 class Shape(Struct, kw_only=True):
+    """The settings that the workflows are rendered from. Their stamp holds its fingerprint."""
+
     layout: int = _LAYOUT
     branches: list[str]
     schedule: list[str]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from accelci.github.changes import git
+from accelci.github.git import git
 
 
 def starter_config(backends: Sequence[str]) -> str:
