@@ -1,5 +1,4 @@
 import os
-import tempfile
 from pathlib import Path
 
 import click
@@ -11,6 +10,7 @@ from accelci.execution.doctor import Doctor
 from accelci.execution.model.request import Request, make_request
 from accelci.host.devices import local_devices
 from accelci.host.environment import for_tests
+from accelci.host.scratch import scratch_folder
 from accelci.job import JobSpec
 from accelci.report.terminal import Terminal
 from accelci.results import Verdict
@@ -44,8 +44,8 @@ def command(
         if not isinstance(event, JobStarted):
             terminal(event)
 
-    with tempfile.TemporaryDirectory(prefix="accelci-") as logs:
-        doctor = Doctor(request, listen, Path(logs), lambda result: None)
+    with scratch_folder() as logs:
+        doctor = Doctor(request, listen, logs, lambda result: None)
         doctor.say_ok = terminal.passed_check
         result = doctor.run()
     if doctor.signal:
