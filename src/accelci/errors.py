@@ -6,6 +6,8 @@ from enum import IntEnum
 
 
 class ExitCode(IntEnum):
+    """What a command exits with, unless a signal ended it."""
+
     PASSED = 0
     FAILED = 1
     USAGE = 2
@@ -13,6 +15,8 @@ class ExitCode(IntEnum):
 
 
 class AccelciError(Exception):
+    """A failure that is shown without a traceback. It holds the cause and the next step."""
+
     exit_code: ExitCode
 
     def __init__(self, cause: str, fix: str = "") -> None:
@@ -34,13 +38,15 @@ class InfrastructureError(AccelciError):
 
 
 def refusal(error: OSError) -> InfrastructureError:
+    """Describe an error of the operating system as a fault of the host."""
     what = f"{error.strerror or error}" + (f" ({error.filename})" if error.filename else "")
     return InfrastructureError(
-        f"The host refused a request: {what}.", "Check its free space, permissions and limits."
+        f"Operating system error: {what}.", "Check the host's free space, permissions and limits."
     )
 
 
 def unkillable() -> InfrastructureError:
+    """Describe processes that are still there long after SIGKILL."""
     return InfrastructureError(
         "Some processes survive SIGKILL, so their devices stay leased.",
         "They are probably stuck in the driver: reset the device or reboot the host.",
@@ -48,7 +54,7 @@ def unkillable() -> InfrastructureError:
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:
-    """The next step after an unknown name: the nearest valid one, or all of them."""
+    """Suggest the valid name that is nearest to an unknown one, or else list them all."""
     names = list(valid)
     if nearest := difflib.get_close_matches(word.lower(), names, n=1):
         return f"Did you mean '{nearest[0]}'?"

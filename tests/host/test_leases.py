@@ -161,3 +161,15 @@ def test_an_interactive_command_owns_the_terminal_and_its_ctrl_c():
         os.write(terminal, keys)
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 7
     os.close(terminal)
+
+
+def test_exec_drops_credentials_and_the_runners_command_files(project):
+    hidden = [f"GITHUB_{name}" for name in ("TOKEN", "ENV", "OUTPUT", "PATH", "STATE", "STEP_SUMMARY")]
+    env = dict.fromkeys([*hidden, "GITHUB_SHA"], "x")
+    lines = project.accelci("exec", "-n", 1, "--", "env", env=env).output.splitlines()
+    assert [line for line in lines if line.startswith("GITHUB_")] == ["GITHUB_SHA=x"]
+
+
+def test_exec_starts_without_asyncio(project):
+    run = project.accelci("exec", "-n", 1, "--", "true", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert (run.code, "accelci.host.leases" in run.output, "asyncio" in run.output) == (0, True, False)

@@ -75,7 +75,7 @@ def run(tool: str, queries: tuple[str, ...], env: Environment, cwd: str | None =
     path = locate(tool, env)
     if path is None:
         return [Reply(tool, "", failure="is not on PATH") for _ in queries]
-    timeout = _timeout(env)
+    timeout = seconds_from(env, "ACCELCI_TOOL_TIMEOUT", DEFAULT_TIMEOUT)
     deadline = time.monotonic() + timeout
     with ExitStack() as cleanup:
         guard = cleanup.enter_context(_guard())
@@ -105,12 +105,13 @@ def run(tool: str, queries: tuple[str, ...], env: Environment, cwd: str | None =
         return replies
 
 
-def _timeout(env: Environment) -> float:
-    written = env.get("ACCELCI_TOOL_TIMEOUT") or DEFAULT_TIMEOUT
+def seconds_from(env: Environment, variable: str, default: float) -> float:
+    """Read a time limit from a variable. It must be finite and above 0."""
+    written = env.get(variable) or default
     with suppress(ValueError):
         if 0 < float(written) < math.inf:
             return float(written)
-    raise UsageError(f"ACCELCI_TOOL_TIMEOUT is '{written}'.", "Give a number of seconds above 0.")
+    raise UsageError(f"{variable} is '{written}'.", "Give a number of seconds above 0.")
 
 
 @contextmanager

@@ -1,33 +1,21 @@
 """`accelci exec`: one command under a lease, on the caller's own terminal."""
 
-import contextlib
 import os
-import shlex
 import signal
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from accelci.errors import unkillable
 from accelci.host.devices import Host
 from accelci.host.environment import under_lease, without_credentials
-from accelci.host.leases import POLL_SECONDS, Lease, LeaseDesk
+from accelci.host.leases import Lease
 from accelci.worker.channel import Channel
 from accelci.worker.process import processes
 from accelci.worker.process.gang_parent import CLEAN_UP_SECONDS, GangParent
 from accelci.worker.process.rank import replace_process
 
 _SENT_BY_TERMINAL = 0x80  # SI_KERNEL
-
-
-def wait_for_lease(
-    host: Host, count: int, argv: Sequence[str], timeout: float, say: Callable[[str], None]
-) -> Lease:
-    with contextlib.closing(LeaseDesk(host.env, timeout, lambda text: say(f"waiting {text}"))) as desk:
-        while (lease := host.try_lease(desk, count, f"exec {shlex.quote(argv[0])}")) is None:
-            desk.keep_waiting(host.pool(count), count)
-            time.sleep(POLL_SECONDS)
-    return lease
 
 
 def run_under(host: Host, lease: Lease, argv: Sequence[str]) -> int:

@@ -1,10 +1,12 @@
 """This host's devices, and which of them are fit to use."""
 
 import contextlib
+import time
 from collections.abc import Callable, Sequence
 
 from accelci import backends
 from accelci.backends.cpu import virtual_devices
+from accelci.backends.masks import joined
 from accelci.backends.model import Backend, Device, Environment, Health
 from accelci.config.model import MAX_DEVICES
 from accelci.errors import InfrastructureError
@@ -32,7 +34,7 @@ def _share_used(device: Device) -> float:
 
 
 def _occupation(device: Device) -> str:
-    """What others are doing on a device; empty if nothing that matters."""
+    """Describe the processes that use a device. Empty if their use is negligible."""
     users = [p for p in device.processes if p.memory_mib is None or p.memory_mib >= _BUSY_PROCESS_MIB]
     if not users and _share_used(device) < _BUSY:
         return ""
@@ -44,7 +46,17 @@ def _sickness(device: Device) -> str:
     return f"is unhealthy ({device.health_detail or 'no detail'})" if device.health is Health.SICK else ""
 
 
+def _change(device: Device, listed: Sequence[Device]) -> str:
+    """Say why a newer listing rules a device out. Empty if it does not."""
+    now = next((other for other in listed if other.key == device.key), None)
+    if now is None:
+        return "has disappeared"
+    return "has been renumbered" if now.id != device.id else _sickness(now)
+
+
 class Host:
+    """One backend's devices on this host. It leases them, and owns the record of unfit and busy ones."""
+
     def __init__(
         self,
         backend: Backend,
@@ -53,21 +65,21 @@ class Host:
         on_fault: Callable[[Fault], None],
         listed: Sequence[Device] | None = None,
     ) -> None:
-        """`listed` spares a second call of the vendor's tool."""
+        """List the devices and check them. Pass `listed` to save a call of the vendor's tool."""
         self.backend = backend
         self.env = env
         self.is_cpu = backend.stack.name == "cpu"
         self.on_fault = on_fault
-        self.bad: dict[str, str] = {}
+        self.bad: dict[str, str] = {}  # a device's key, and why it is unfit
         self._busy: set[str] = set()
         found = virtual_devices(MAX_DEVICES) if self.is_cpu else list(listed or backend.discover(env))
         self.devices = held_by_parent(found, env) or (found[:cpu_devices] if self.is_cpu else found)
         self.pairing = backend.pairing(self.devices, env)
         self.compare(self.devices)
-        self._judge_occupation()
+        self._check_outside_use()
 
     def narrow_to(self, lease: Lease) -> None:
-        """From now on, gangs divide that lease among them."""
+        """Use only the devices of a container's lease from now on. Its gangs divide them."""
         self.devices = lease.devices
         self.pairing = self.backend.pairing(self.devices, self.env)
 
@@ -75,7 +87,7 @@ class Host:
         return f"{self.backend.stack.name} device {device.id} ({device.name})"
 
     def pool(self, count: int) -> list[Device]:
-        """Where a request may go: busy devices only if the idle ones cannot meet it."""
+        """List the devices that a request may get: busy ones only if the idle ones cannot meet it."""
         usable = [device for device in self.devices if device.key not in self.bad]
         idle = [device for device in usable if device.key not in self._busy]
         return usable if footprint(idle, count, self.pairing) is None else idle
@@ -86,73 +98,93 @@ class Host:
     def widest(self, limit: int) -> int:
         return next((count for count in range(limit, 0, -1) if self.footprint(count)), 0)
 
-    def try_lease(self, desk: LeaseDesk, count: int, purpose: str) -> Lease | None:
-        size = self.require(count)
-        return desk.try_lease(self.pool(count), count, lambda free: place(free, size, self.pairing), purpose)
+    def try_lease(self, desk: LeaseDesk, count: int, purpose: str, *, waiting: bool = False) -> Lease | None:
+        """Take a lease now, or join the queue.
+
+        `waiting` says that the caller has nothing else to do. The wait is then reported, and can time out.
+        """
+        size, pool = self.require(count), self.pool(count)
+        lease = desk.try_lease(pool, count, lambda free: place(free, size, self.pairing), purpose)
+        if lease is None and waiting:
+            desk.keep_waiting(pool, count)
+        return lease
+
+    def wait_for_lease(self, desk: LeaseDesk, count: int, purpose: str) -> Lease:
+        """Block until the devices are leased, or the wait times out."""
+        with contextlib.closing(desk):
+            while (lease := self.try_lease(desk, count, purpose, waiting=True)) is None:
+                time.sleep(POLL_SECONDS)
+        return lease
 
     async def lease(self, desk: LeaseDesk, count: int, purpose: str) -> Lease:
+        """Do as `wait_for_lease`, in an event loop."""
         import asyncio  # `accelci exec` starts sooner without it
 
         with contextlib.closing(desk):
-            while (lease := self.try_lease(desk, count, purpose)) is None:
-                desk.keep_waiting(self.pool(count), count)
+            while (lease := self.try_lease(desk, count, purpose, waiting=True)) is None:
                 await asyncio.sleep(POLL_SECONDS)
         return lease
 
     def require_promised(self, promised: int, target: str) -> None:
         if len(self.devices) < promised:
             raise InfrastructureError(
-                f"Target '{target}' promises {promised} devices, but {self._what_there_is()}.",
+                f"Target '{target}' promises {promised} devices, but {self._describe_count()}.",
                 "Repair the host, or lower the target's `devices`.",
             )
 
     def require(self, count: int) -> int:
-        """The footprint of a request, which must be possible."""
+        """Return how many devices a request ties up. Raises if this host can never meet it."""
         if (size := self.footprint(count)) is not None:
             return size
         need = f"{count} device{'s are' if count > 1 else ' is'} needed"
         if len(self.devices) < count:
             raise InfrastructureError(
-                f"{need}, but {self._what_there_is()}.", "Ask for fewer, or use a wider host."
+                f"{need}, but {self._describe_count()}.", "Ask for fewer, or use a wider host."
             )
-        unfit = "; ".join(f"{self.label(d)} {self.bad[d.key]}" for d in self.devices if d.key in self.bad)
-        if unfit:
+        if unfit := self.describe_unfit():
             raise InfrastructureError(f"{need}, but {unfit}.", "Reset or free the device, then run again.")
         raise InfrastructureError(
             f"{need}, but this hardware's pairing rules allow no such group among devices "
-            f"{','.join(device.id for device in self.devices)}.",
+            f"{joined(self.devices)}.",
             "Offer whole rings or modules in the inherited mask.",
         )
 
     def condemn(self, device: Device, reason: str) -> None:
+        """Stop using a device, and report that once."""
         if device.key not in self.bad:
             self.bad[device.key] = reason
             self._report(device, reason, "Reset or free the device.")
 
     def compare(self, listed: Sequence[Device]) -> None:
-        """Take in a listing's word on health. Occupation is judged once, before our own gangs add to it."""
-        now = {device.key: device for device in listed}
+        """Stop using the devices that a newer listing shows as gone, renumbered or unhealthy."""
         for device in self.devices:
-            if device.key not in now:
-                self.condemn(device, "has disappeared")
-            elif now[device.key].id != device.id:
-                self.condemn(device, "has been renumbered")
-            elif reason := _sickness(now[device.key]):
+            if reason := _change(device, listed):
                 self.condemn(device, reason)
 
-    def _what_there_is(self) -> str:
+    def why_unfit(self, device: Device) -> str:
+        """Say why a device from an earlier listing can no longer be used. Empty if it can."""
+        reason = _change(device, self.devices) or self.bad.get(device.key)
+        return f"{self.label(device)} {reason}" if reason else ""
+
+    def describe_unfit(self) -> str:
+        """Name each unfit device with its reason. Empty if there is none."""
+        return "; ".join(f"{self.label(d)} {self.bad[d.key]}" for d in self.devices if d.key in self.bad)
+
+    def _describe_count(self) -> str:
         masks = backends.inherited_masks(self.backend, self.env)
         return f"this host shows {len(self.devices)} for {self.backend.stack.name}" + (
             f" under the inherited {masks}" if masks else ""
         )
 
-    def _judge_occupation(self) -> None:
-        def strangers(devices: Sequence[Device]) -> dict[str, Device]:
+    def _check_outside_use(self) -> None:
+        """Find the devices that processes outside accelci use. Call once, before our own gangs start."""
+
+        def used_by_others(devices: Sequence[Device]) -> dict[str, Device]:
             return {d.key: d for d in devices if _occupation(d) and not holder_of(d, self.env)}
 
-        if suspects := strangers(self.devices):
+        if suspects := used_by_others(self.devices):
             # Look again: the first listing may have caught the last moments of another job's gang.
-            for key, device in strangers(self.backend.discover(self.env)).items():
+            for key, device in used_by_others(self.backend.discover(self.env)).items():
                 if key in suspects and _share_used(device) >= _FULL:
                     self.condemn(device, _occupation(device))
                 elif key in suspects:

@@ -6,6 +6,7 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 
 import accelci
+from accelci.backends.masks import joined
 from accelci.backends.model import Backend, EnvChanges, Environment
 from accelci.host.leases import PARENT_VARIABLE, Lease
 from accelci.worker.registry import RANK_VARIABLES
@@ -25,18 +26,22 @@ _READ_ON_IMPORT = re.compile(
 
 
 def without_credentials(env: Environment) -> dict[str, str]:
-    return {name: value for name, value in env.items() if not _CREDENTIALS.fullmatch(name)}
+    """Drop GitHub's tokens and the runner's command files, which no test or command may get."""
+    return {
+        name: value
+        for name, value in env.items()
+        if not _CREDENTIALS.fullmatch(name) and not _RUNNER_FILES.fullmatch(name)
+    }
 
 
 def for_tests(env: Environment) -> dict[str, str]:
+    """Drop credentials, and the variables that describe an outer test or rank."""
     # Outside a launcher, WORLD_SIZE is the user's own setting, as for PyTorch's tests.
     launched = "TORCHELASTIC_RUN_ID" in env
     return {
         name: value
         for name, value in without_credentials(env).items()
-        if name not in _OF_AN_OUTER_TEST
-        and not _RUNNER_FILES.fullmatch(name)
-        and not (launched and RANK_VARIABLES.fullmatch(name))
+        if name not in _OF_AN_OUTER_TEST and not (launched and RANK_VARIABLES.fullmatch(name))
     }
 
 
@@ -64,7 +69,7 @@ def read_on_import(env: Environment, seen: Container[str] = ()) -> dict[str, str
 
 
 def under_lease(env: Environment, backend: Backend, lease: Lease) -> dict[str, str]:
-    """`env` as a holder of the lease sees it. A bare `torchrun` finds its count and its port here."""
+    """Add the lease's mask, ports and device count to `env`, also in the form that `torchrun` reads."""
     port = str(lease.ports.master)
     ports = backend.port_env(lease.ports.collective)
     # An outer accelci's ports are for one gang. Any other value is the user's choice.
@@ -77,7 +82,7 @@ def under_lease(env: Environment, backend: Backend, lease: Lease) -> dict[str, s
             **ours,
             "ACCELCI_PORT_VARIABLES": ",".join(ours) or None,
             "ACCELCI_BACKEND": backend.stack.name,
-            "ACCELCI_DEVICES": ",".join(device.id for device in lease.devices),
+            "ACCELCI_DEVICES": joined(lease.devices),
             PARENT_VARIABLE: lease.for_children,
             "MASTER_ADDR": "127.0.0.1",
             "MASTER_PORT": port,

@@ -22,7 +22,7 @@ def place(free: Sequence[Device], size: int, pairing: Pairing) -> list[Device] |
     available = set(keys)
     free_sets = [legal for legal in pairing.legal or () if available.issuperset(legal)]
 
-    def merit(option: Sequence[str]) -> tuple[int, int]:
+    def score(option: Sequence[str]) -> tuple[int, int]:
         taken = set(option)
         widest_left = max((len(legal) for legal in free_sets if taken.isdisjoint(legal)), default=0)
         return widest_left, sum(_link(pairing, a, b) for a, b in combinations(option, 2))
@@ -30,7 +30,7 @@ def place(free: Sequence[Device], size: int, pairing: Pairing) -> list[Device] |
     options = (
         _grown(keys, size, pairing) if pairing.legal is None else (s for s in free_sets if len(s) == size)
     )
-    best = max(options, key=merit, default=None)
+    best = max(options, key=score, default=None)
     return None if best is None else [device for device in free if device.key in best]
 
 
@@ -39,15 +39,15 @@ def _link(pairing: Pairing, a: str, b: str) -> int:
 
 
 def _grown(keys: list[str], size: int, pairing: Pairing) -> Iterator[Sequence[str]]:
-    """From each device, the set that results from always adding the best-linked one."""
+    """Yield one candidate set per starting device, grown by always adding the best-linked device."""
     if size > len(keys):
         return
     for seed in keys if pairing.links else keys[:1]:
         chosen = [seed]
-        pull = {key: 0 for key in keys if key != seed}
+        link_sums = {key: 0 for key in keys if key != seed}
         while len(chosen) < size:
-            for key in pull:
-                pull[key] += _link(pairing, key, chosen[-1])
-            chosen.append(max(pull, key=pull.__getitem__))
-            del pull[chosen[-1]]
+            for key in link_sums:
+                link_sums[key] += _link(pairing, key, chosen[-1])
+            chosen.append(max(link_sums, key=link_sums.__getitem__))
+            del link_sums[chosen[-1]]
         yield chosen

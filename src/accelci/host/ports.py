@@ -1,7 +1,7 @@
 """Private TCP ports for a lease.
 
-A block belongs to whoever has its first port bound. The kernel arbitrates that per network namespace,
-which is just where ports can clash. Blocks lie below the range that it hands out by itself.
+A block belongs to whoever has its first port bound. That holds per network namespace, as port conflicts do.
+Blocks lie below the kernel's range of ephemeral ports.
 """
 
 import contextlib
@@ -16,6 +16,8 @@ _BLOCK_STARTS = range(17000, 29400, _BLOCK_SIZE)
 
 
 class PortBlock(NamedTuple):
+    """One lease's ports. It owns `guard`, the bound socket that reserves them."""
+
     guard: socket.socket
     master: int
     collective: range

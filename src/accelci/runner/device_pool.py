@@ -12,21 +12,25 @@ from accelci.runner.settings import Settings
 
 
 class DevicePool:
-    """Slots have no fixed devices, so sick ones cost as few slots as possible."""
+    """Leases devices to the service's slots. It owns the latest device listing and one place in the queue.
+
+    Slots have no fixed devices, so sick ones cost as few slots as possible.
+    """
 
     def __init__(self, backend: Backend, settings: Settings, env: Environment) -> None:
         self._backend, self._settings, self._env = backend, settings, env
-        self._desk, self._onlooker = (LeaseDesk(env, 0, lambda text: None) for _ in range(2))
-        self._seen: Host | str | None = None  # or why it cannot be seen
+        self._desk, self._observer = (LeaseDesk(env, 0, lambda text: None) for _ in range(2))
+        self._seen: Host | str | None = None  # a string says why the listing failed
 
     def forget(self) -> None:
+        """Drop the listing, so that the next request makes a new one."""
         self._seen = None
 
     def leave_queue(self) -> None:
         self._desk.close()
 
     def lease(self, ours: Sequence[Lease], purpose: str) -> Lease | str:
-        """A slot's devices, or why there are none."""
+        """Lease a slot's devices, or say why there are none."""
         host, count = self._host(), self._settings.devices
         if isinstance(host, str):
             return host
@@ -34,8 +38,7 @@ class DevicePool:
         pool = [device for device in host.devices if device.key not in taken and device.key not in host.bad]
         if footprint(pool, count, host.pairing) != count:
             self.leave_queue()
-            unfit = [f"{host.label(d)} {host.bad[d.key]}" for d in host.devices if d.key in host.bad]
-            return "; ".join(unfit) or f"the host shows only {len(host.devices)} devices"
+            return host.describe_unfit() or f"the host shows only {len(host.devices)} devices"
         lease = self._desk.try_lease(pool, count, lambda free: place(free, count, host.pairing), purpose)
         holders = sorted({holder_of(device, self._env) for device in pool} - {""})
         return lease or f"waiting for devices held by {'; '.join(holders) or 'others'}"
@@ -46,18 +49,15 @@ class DevicePool:
             os.utime(lock)
 
     def objection(self, lease: Lease, timeout: float) -> str:
-        """Why an idle runner should give up these devices; empty if it need not."""
+        """Say why an idle runner should give up these devices. Empty if it need not."""
         if isinstance(host := self._host(), str):
             return host
-        now = {device.key: device for device in host.devices}
         for device in lease.devices:
-            if device.key not in now or now[device.key].id != device.id:
-                return f"{host.label(device)} has disappeared or been renumbered"
-            if device.key in host.bad:
-                return f"{host.label(device)} {host.bad[device.key]}"
+            if reason := host.why_unfit(device):
+                return reason
         return (
             "others are waiting for its devices"
-            if self._onlooker.longest_wait(lease.devices) > timeout
+            if self._observer.longest_wait(lease.devices) > timeout
             else ""
         )
 
