@@ -2,10 +2,12 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support.results import passed
 
-from accelci.report.junit_input import read_cases
-from accelci.results import Outcome
+from accelci.report.junit_input import is_junit, read_cases, worse
+from accelci.results import CaseKind, FailureKind, Outcome
 
 TESTS = """
 import pytest
@@ -63,14 +65,23 @@ def test_other_launchers_files_are_read_as_they_come(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["", '<testsuite><testcase name="a"/>', "<html/>", '<!DOCTYPE a [<!ENTITY b "c">]><testsuite/>']
+    "text",
+    [
+        "",
+        '<testsuite><testcase name="a"/>',
+        "<html/>",
+        '<!DOCTYPE a [<!ENTITY b "c">]><testsuite/>',
+        '<?xml version="1.0" encoding="no-such"?><testsuite/>',
+        '<?xml version="1.0" encoding="US-ASCII"?><testsuite name="ß"/>',
+    ],
 )
 def test_a_file_that_cannot_be_read_is_a_failure(tmp_path, text):
-    (tmp_path / "a.xml").write_text(text)
+    (tmp_path / "a.xml").write_text(text, "utf-8")
 
     (case,) = read(tmp_path / "a.xml")
 
-    assert case.outcome is Outcome.FAILED
+    assert (case.kind, case.outcome) == (CaseKind.SESSION, Outcome.FAILED)
+    assert case.failures[0].kind is FailureKind.NO_RESULT
     assert "is not a whole JUnit file" in case.failures[0].message
 
 
@@ -84,7 +95,7 @@ CLEAN = """<?xml version="1.0" encoding="utf-8"?>
 @pytest.mark.parametrize(
     "saved",
     [
-        CLEAN.encode("utf-16"),
+        CLEAN.replace("utf-8", "UTF-16").encode("utf-16"),
         CLEAN.replace("utf-8", "UTF-16").encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("failure", "Failure")
@@ -121,7 +132,78 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, saved):
     ids=["deep", "long"],
 )
 def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch, inside, words):
-    monkeypatch.setattr("accelci.report.junit_input.MAX_ELEMENTS", 1000)
+    monkeypatch.setattr("accelci.report.junit_input.document.MAX_ELEMENTS", 1000)
     (tmp_path / "a.xml").write_text(f"<testsuite>{inside}")
 
     assert words in read(tmp_path / "a.xml")[0].failures[0].message
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"), [("windows-1252", "€£"), ("KOI8-R", "жщ"), ("ISO-8859-2", "łő"), ("UTF-16", "āĂ")]
+)
+def test_the_declaration_names_the_encoding(tmp_path, encoding, names):
+    cases = "".join(f'<testcase name="{name}"/>' for name in names)
+    text = f'<?xml version="1.0" encoding="{encoding}"?><testsuite>{cases}</testsuite>'
+    (tmp_path / "a.xml").write_text(text, encoding)
+
+    assert [case.name for case in read(tmp_path / "a.xml")] == list(names)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("<testsuites/>", True), ('<?xml version="1.0"?><te', True), ("<coverage/>", False), ("<报告/>", False)],
+)
+def test_other_xml_in_a_folder_is_told_apart(tmp_path, encoding, text, expected):
+    (tmp_path / "a.xml").write_text(text, encoding)
+
+    assert is_junit(tmp_path / "a.xml") is expected
+
+
+def test_merging_two_failed_entries_keeps_what_may_not_be_excused(tmp_path):
+    def entry(rest):
+        (tmp_path / "a.xml").write_text(f'<testsuite><testcase name="t" {rest}</testsuite>')
+        return read(tmp_path / "a.xml")[0]
+
+    failed, cancelled = entry('><failure message="off"/></testcase>'), entry('result="cancelled"/>')
+
+    for merged in (worse(failed, cancelled), worse(cancelled, worse(failed, entry("/>")))):
+        assert merged.kind is CaseKind.SESSION
+        assert sorted(failure.kind.value for failure in merged.failures) == ["error", "not-started"]
+
+
+CHILDREN = st.lists(
+    st.sampled_from(["failure", "error", "skipped", "flakyFailure", "system-out"]), max_size=3
+)
+ATTRIBUTES = st.dictionaries(
+    st.sampled_from(["name", "classname", "status", "result", "time", "failures", "errors"]),
+    st.sampled_from(["", "a", "b", "0", "2", "-1", "1e999", "notrun", "skipped", "fail", "setUpClass"]),
+).map(lambda values: "".join(f' {name}="{value}"' for name, value in values.items()))
+CASES = st.builds(
+    lambda attributes, tags: f"<testcase{attributes}>{''.join(f'<{tag}/>' for tag in tags)}</testcase>",
+    ATTRIBUTES,
+    CHILDREN,
+)
+TREES = st.recursive(
+    CASES | st.just("<error/>"),
+    lambda inner: st.builds(
+        lambda attributes, parts: f"<testsuite{attributes}>{''.join(parts)}</testsuite>",
+        ATTRIBUTES,
+        st.lists(inner, max_size=4),
+    ),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(tree=TREES)
+def test_no_failure_in_a_file_is_lost(tmp_path_factory, tree):
+    path = tmp_path_factory.getbasetemp() / "generated.xml"
+    path.write_text(f"<testsuites>{tree}</testsuites>")
+
+    cases = read(path)
+
+    failed = [case for case in cases if case.outcome is Outcome.FAILED]
+    assert failed or not any(mark in tree for mark in ("<failure/>", "<error/>"))
+    assert all(case.failures for case in failed)
+    assert len({case.name for case in cases}) == len(cases)
