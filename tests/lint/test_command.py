@@ -134,6 +134,28 @@ def test_ignored_files_and_environments_are_passed_over():
     assert found("build", "env", "lib/local.py") == ["build/a.py", "env/a.py", "lib/local.py"]
 
 
+def test_git_decides_what_is_ignored_in_each_repository():
+    git("init")
+    git("init", "inner")
+    write({".gitignore": "gen_*.py\n/out\n", "inner/.gitignore": "scratch.py\n"})
+    write(dict.fromkeys(["gen_kept.py", "gen_new.py", "inner/a.py", "inner/scratch.py"], BAD))
+    write({"out/deep/er/a.py": BAD})
+    git("add", "--force", "gen_kept.py")
+    assert found() == ["gen_kept.py", "inner/a.py"]
+    assert found("out/deep") == found("out/deep/er") == ["out/deep/er/a.py"]
+
+
+def test_ignore_files_hold_outside_a_repository_too():
+    write({".gitignore": "dist/\n", "dist/a.py": BAD, "b.py": BAD})
+    assert found() == ["b.py"]
+
+
+def test_without_git_every_file_is_checked(monkeypatch):
+    write({".gitignore": "dist/\n", "dist/a.py": BAD, "b.py": BAD})
+    monkeypatch.setenv("PATH", str(Path.cwd()))
+    assert found() == ["b.py", "dist/a.py"]
+
+
 def test_directories_above_the_project_say_nothing_about_it(tmp_path, monkeypatch):
     write({"cuda/project/a.py": BAD, "elsewhere/empty.py": ""})
     monkeypatch.chdir("elsewhere")
