@@ -19,6 +19,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from accelci.worker import masks
 from accelci.worker.registry import RANK_VARIABLES, STACKS, Stack
 from accelci.worker.runtime import HostFault, collective_name, device_count, load_torch
 
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 
 __all__ = ["backend", "child_env", "collective", "count", "existing", "get"]
 
-_SELECTOR = "ONEAPI_DEVICE_SELECTOR"
 _COUNT_TIMEOUT = 300
 
 
@@ -138,7 +138,7 @@ def _module(stack: Stack) -> Any:
 
 def _virtual_ids() -> list[str]:
     if ids := os.environ.get("ACCELCI_DEVICES"):
-        return ids.split(",")
+        return masks.split_mask(ids)
     return list(map(str, range(int(os.environ.get("LOCAL_WORLD_SIZE") or 1))))  # a plain torchrun's
 
 
@@ -158,8 +158,8 @@ def _entries(stack: Stack) -> list[str]:
             raise RuntimeError(f"accelci.device does not know which variable hides {stack.name} devices.")
         return _virtual_ids()
     names = stack.lists or stack.mask_variables[:1]
-    mask = next((os.environ[name] for name in names if name in os.environ), "")
-    written = list(dict.fromkeys(entry.strip() for entry in mask.split(","))) if mask else []
+    mask = masks.mask_in_force(os.environ, names) or ""
+    written = list(dict.fromkeys(masks.split_mask(mask)))
     entries = _xpu_entries(written, size) if stack.name == "xpu" else written or list(map(str, range(size)))
     # These two pass over some entries. On the others, the first entry that names no device ends the list.
     if stack.name in ("rocm", "xpu"):
@@ -173,14 +173,14 @@ def _entries(stack: Stack) -> list[str]:
 
 def _xpu_entries(written: list[str], size: int) -> list[str]:
     """Order does not count, a card's tiles may be one device, and SYCL's selector filters what is left."""
-    accepted, discarded = _selected("level_zero", "*"), _selected("!level_zero", "!*")
+    accepted, discarded = _selected(masks.SYCL_ACCEPTS), _selected(masks.SYCL_DISCARDS)
     cards: dict[int, list[str]] = {}
     for entry in written:
         root, dot, _ = entry.partition(".")
         # The selector counts positions, and a `card.tile` that the runtime drops takes none.
         is_dropped = dot and (accepted or discarded) and not _count_under(STACKS["xpu"], [entry])
-        if root.isdecimal() and not is_dropped:
-            cards.setdefault(int(root), []).append(entry)
+        if (card := masks.parse_index(root)) is not None and not is_dropped:
+            cards.setdefault(card, []).append(entry)
     bound = max([size + len(discarded) + _in_pci_order(), *(position + 1 for position in accepted)])
     entries = [",".join(cards[root]) for root in sorted(cards)] or list(map(str, range(bound)))
     return [
@@ -188,11 +188,10 @@ def _xpu_entries(written: list[str], size: int) -> list[str]:
     ]
 
 
-def _selected(*backends: str) -> set[int]:
-    """The positions that a selector such as `level_zero:0,1;!opencl:*` lists for these backends."""
-    terms = (term.strip().partition(":") for term in os.environ.get(_SELECTOR, "").lower().split(";"))
-    listed = [entry.strip() for name, _, entries in terms if name in backends for entry in entries.split(",")]
-    return set() if {"*", "gpu"} & set(listed) else {int(entry) for entry in listed if entry.isdecimal()}
+def _selected(backends: tuple[str, ...]) -> set[int]:
+    """The positions that SYCL's selector lists for these backends. Empty if it lists them all."""
+    listed = masks.selector_entries(os.environ.get(masks.SYCL_SELECTOR, ""), backends)
+    return set() if "*" in listed else {n for n in map(masks.parse_index, listed) if n is not None}
 
 
 def _in_pci_order() -> bool:
@@ -219,7 +218,7 @@ def _count_under(stack: Stack, entries: list[str]) -> int:
 
 def _masked(stack: Stack, entries: list[str]) -> dict[str, str]:
     """Our environment with `entries` as the one list in force."""
-    replaced = (*stack.lists, *([_SELECTOR] if stack.name == "xpu" else []))
+    replaced = (*stack.lists, *([masks.SYCL_SELECTOR] if stack.name == "xpu" else []))
     # What hides devices beside the masks names the one device that a process opens.
     pins = [name for name, _ in stack.hidden_by if name not in stack.mask_variables]
     env = {name: value for name, value in os.environ.items() if name not in (*replaced, *pins)}

@@ -1,12 +1,12 @@
 """Visibility lists. Vendors differ in what names a device and in what a repeated entry does."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Literal
 
 from msgspec.structs import replace
 
 from accelci.backends.model import Device, Environment
+from accelci.worker.masks import parse_index, split_mask
 from accelci.worker.registry import Stack
 
 # What people and batch schedulers write to say "no device".
@@ -25,8 +25,7 @@ def select(
     if mask is None:
         return list(devices)
     chosen: dict[str, Device] = {}
-    for written in mask.split(","):
-        entry = written.strip() if trim else written
+    for entry in split_mask(mask, trim=trim):
         device = find(entry)
         if device is None:
             break
@@ -39,12 +38,8 @@ def select(
     return list(chosen.values())
 
 
-def index(entry: str) -> int | None:
-    return int(entry) if re.fullmatch(r"[0-9]{1,9}", entry) else None
-
-
 def by_index(entry: str, devices: Sequence[Device]) -> Device | None:
-    position = index(entry)
+    position = parse_index(entry)
     return devices[position] if position is not None and position < len(devices) else None
 
 
@@ -57,10 +52,6 @@ def by_uuid_prefix(entry: str, devices: Sequence[Device]) -> Device | None:
 def numbered(devices: Sequence[Device]) -> list[Device]:
     """Runtimes count what they can open from 0, whatever the host calls it."""
     return [replace(device, id=str(position)) for position, device in enumerate(devices)]
-
-
-def first_set(env: Environment, *variables: str) -> str | None:
-    return next((env[name] for name in variables if name in env), None)
 
 
 def joined(devices: Sequence[Device]) -> str:

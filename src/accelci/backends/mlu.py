@@ -11,10 +11,13 @@ from accelci.backends import masks, nodes
 from accelci.backends.model import Access, Device, EnvChanges, Environment, Health, Process
 from accelci.backends.parsing import bus_id, json_document, mebibytes, number
 from accelci.backends.vendor import Vendor
+from accelci.worker.masks import mask_in_force
 from accelci.worker.registry import STACKS
 
 
 class Mlu(Vendor):
+    """The backend for Cambricon MLUs."""
+
     stack = STACKS["mlu"]
     tools = ("cnmon",)
     kubernetes_resource = "cambricon.com/mlu"
@@ -26,7 +29,7 @@ class Mlu(Vendor):
             if (answer := Path(directory, "cnmon_info.json")).is_file():
                 reply = replace(reply, output=answer.read_text(errors="replace"))
         cards = masks.numbered(reply.listing(parse_info))
-        mask = masks.first_set(env, *self.stack.lists)
+        mask = mask_in_force(env, self.stack.lists)
         return masks.select(mask, lambda entry: _find(entry, cards), cards, repeat="hides all")
 
     def beside_mask(self, devices: Sequence[Device], env: Environment) -> EnvChanges:

@@ -24,12 +24,15 @@ from accelci.backends.rocm_output import (
 from accelci.backends.topology import LinkKinds
 from accelci.backends.vendor import Vendor
 from accelci.errors import InfrastructureError
+from accelci.worker.masks import mask_in_force
 from accelci.worker.registry import STACKS
 
 _KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
 class Rocm(Vendor):
+    """The backend for AMD GPUs."""
+
     stack = STACKS["rocm"]
     tools = ("amd-smi", "rocm-smi")
     kubernetes_resource = "amd.com/gpu"
@@ -40,7 +43,7 @@ class Rocm(Vendor):
         # ROCr filters first and renumbers. HIP's list counts within what is left.
         lower = env.get("ROCR_VISIBLE_DEVICES")
         left = masks.numbered(masks.select(lower, lambda e: _find(e, gpus), gpus, repeat="ends the list"))
-        upper = masks.first_set(env, *self.stack.lists)
+        upper = mask_in_force(env, self.stack.lists)
         return masks.select(upper, lambda e: _find_exact(e, left), left, repeat="is skipped", trim=False)
 
     def beside_mask(self, devices: Sequence[Device], env: Environment) -> EnvChanges:

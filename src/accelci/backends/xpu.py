@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from accelci.backends import masks, nodes
+from accelci.backends import nodes
 from accelci.backends.model import Access, Device, EnvChanges, Environment, Health, Process
 from accelci.backends.parsing import bus_id, json_document, mebibytes, number
 from accelci.backends.vendor import Vendor
+from accelci.worker import masks
 from accelci.worker.registry import STACKS
 
 _HIERARCHY = "ZE_FLAT_DEVICE_HIERARCHY"
@@ -20,6 +21,8 @@ _IDLE_CONTEXT_MIB = 32
 
 
 class Card(NamedTuple):
+    """One physical card, with its number of tiles."""
+
     device: Device
     tiles: int
 
@@ -37,6 +40,8 @@ class Unit(NamedTuple):
 
 
 class Xpu(Vendor):
+    """The backend for Intel GPUs."""
+
     stack = STACKS["xpu"]
     tools = ("xpu-smi",)
     topology_query = "topology -m"
@@ -51,13 +56,13 @@ class Xpu(Vendor):
         if env.get(_PCI_ORDER) != "1":
             units.sort(key=lambda unit: unit.card.integrated)
         units = _apply_mask(units, env.get("ZE_AFFINITY_MASK", ""), hierarchy)
-        units = _apply_selector(units, env.get("ONEAPI_DEVICE_SELECTOR", ""))
+        units = _apply_selector(units, env.get(masks.SYCL_SELECTOR, ""))
         discrete = [unit for unit in units if not unit.card.integrated]  # torch prefers these
         return [_device(unit, hierarchy) for unit in discrete or units]
 
     def beside_mask(self, devices: Sequence[Device], env: Environment) -> EnvChanges:
         # The selector counts within the old mask, and the new one already honours it.
-        return {_HIERARCHY: devices[0].wiring, _PCI_ORDER: "1", "ONEAPI_DEVICE_SELECTOR": None}
+        return {_HIERARCHY: devices[0].wiring, _PCI_ORDER: "1", masks.SYCL_SELECTOR: None}
 
     def access(self, devices: Sequence[Device], env: Environment) -> Access:
         files = nodes.own([replace(device, node=nodes.render_node(device.bus_id)) for device in devices])
@@ -108,7 +113,8 @@ def _named(units: Sequence[Unit], entries: Sequence[str]) -> set[tuple[int, int]
         for n, unit in enumerate(units)
         for tile in unit.tiles
         for root, _, part in (entry.partition(".") for entry in entries)
-        if (root == "*" or masks.index(root) == n) and (part in ("", "*") or masks.index(part) == tile)
+        if (root == "*" or masks.parse_index(root) == n)
+        and (part in ("", "*") or masks.parse_index(part) == tile)
     }
 
 
@@ -120,7 +126,7 @@ def _keep(units: Sequence[Unit], kept: set[tuple[int, int]]) -> list[Unit]:
 def _apply_mask(units: list[Unit], mask: str, hierarchy: str) -> list[Unit]:
     if mask in ("", "default"):
         return units
-    entries = [entry.strip() for entry in mask.split(",") if entry]
+    entries = [entry.strip() for entry in masks.split_mask(mask, trim=False) if entry]
     if not all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", entry) for entry in entries):
         return []  # the runtime throws
     return _keep(units, _named(units, [e for e in entries if hierarchy == "COMPOSITE" or "." not in e]))
@@ -128,15 +134,10 @@ def _apply_mask(units: list[Unit], mask: str, hierarchy: str) -> list[Unit]:
 
 def _apply_selector(units: list[Unit], selector: str) -> list[Unit]:
     """SYCL's filter, such as `level_zero:0,1;!opencl:*`. torch uses only Level Zero devices."""
-    terms = [term.strip().partition(":") for term in selector.lower().split(";") if term.strip()]
-
-    def named(*backends: str) -> set[tuple[int, int]]:
-        lists = [devices.replace("gpu", "*") for backend, _, devices in terms if backend in backends]
-        return _named(units, [entry.strip() for entries in lists for entry in entries.split(",")])
-
-    only_discards = all(backend.startswith("!") for backend, _, _ in terms)
-    accepted = _named(units, ["*"]) if only_discards else named("level_zero", "*")
-    return _keep(units, accepted - named("!level_zero", "!*"))
+    only_discards = all(backend.startswith("!") for backend, _ in masks.selector_terms(selector))
+    accepted = ["*"] if only_discards else masks.selector_entries(selector, masks.SYCL_ACCEPTS)
+    discarded = masks.selector_entries(selector, masks.SYCL_DISCARDS)
+    return _keep(units, _named(units, accepted) - _named(units, discarded))
 
 
 def _device(unit: Unit, hierarchy: str) -> Device:
