@@ -19,6 +19,8 @@ def virtual_devices(count: int) -> list[Device]:
 
 
 class Cpu:
+    """The backend for hosts with no accelerator. Its devices are made up, and hold no state."""
+
     stack = STACKS["cpu"]
     tools: tuple[str, ...] = ()
     kubernetes_resource = ""

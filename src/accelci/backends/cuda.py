@@ -25,6 +25,8 @@ _FAULTS_OF_ONE_GPU = (14, 15, 255)
 
 
 class Cuda(Vendor):
+    """The backend for NVIDIA GPUs and their MIG slices."""
+
     stack = STACKS["cuda"]
     tools = ("nvidia-smi",)
     topology_query = "topo -m"

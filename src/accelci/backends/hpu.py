@@ -15,6 +15,8 @@ _MODULE = "HLS_MODULE_ID"
 
 
 class Hpu(Vendor):
+    """The backend for Intel Gaudi cards."""
+
     stack = STACKS["hpu"]
     tools = ("hl-smi",)
     kubernetes_resource = "habana.ai/gaudi"

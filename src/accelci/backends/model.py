@@ -14,6 +14,8 @@ EnvChanges = dict[str, str | None]
 
 
 class Health(Enum):
+    """Whether a device is fit to run tests, as its vendor's tool reports it."""
+
     HEALTHY = "healthy"
     DEGRADED = "degraded"  # the vendor warns, but the device works
     SICK = "sick"
@@ -21,12 +23,16 @@ class Health(Enum):
 
 
 class Process(Struct, frozen=True):
+    """A process that is using a device."""
+
     pid: int
     name: str = ""
     memory_mib: int | None = None
 
 
 class Device(Struct, frozen=True, kw_only=True):
+    """One device as a mask can name it, with its state at the time of discovery."""
+
     backend: str
     # The opaque entry that selects this device in the mask, under the environment it was found in.
     id: str
@@ -77,6 +83,8 @@ class Access(Struct, frozen=True, kw_only=True):
 
 
 class Backend(Protocol):
+    """What a vendor's module provides: discovery, masks, pairing and access from containers."""
+
     stack: Stack
     tools: tuple[str, ...]  # the programs that list its devices; any one will do
     kubernetes_resource: str  # as the vendor's device plug-in names it

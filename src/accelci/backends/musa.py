@@ -14,6 +14,8 @@ _PROCESS = re.compile(r"^([0-9]+) +([0-9]+) (.*) ([0-9]+)MiB *$", re.MULTILINE)
 
 
 class Musa(Vendor):
+    """The backend for Moore Threads GPUs."""
+
     stack = STACKS["musa"]
     tools = ("mthreads-gmi",)
     kubernetes_resource = "mthreads.com/gpu"

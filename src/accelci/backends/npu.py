@@ -33,13 +33,17 @@ T = TypeVar("T")
 
 
 class Chip(NamedTuple):
+    """One chip's ids, from `npu-smi info -m`."""
+
     place: Place
     logical_id: int
     physical_id: int | None
     name: str
 
 
-class Status(NamedTuple):
+class ChipInfo(NamedTuple):
+    """One chip's health and memory, from `npu-smi info`."""
+
     name: str = ""
     health: str = ""
     bus_id: str = ""
@@ -51,6 +55,8 @@ class Status(NamedTuple):
 
 
 class Npu(Vendor):
+    """The backend for Huawei Ascend NPUs."""
+
     stack = STACKS["npu"]
     tools = ("npu-smi",)
     topology_query = "info -t topo"
@@ -116,7 +122,7 @@ def _wired_sets(devices: Sequence[Device]) -> Iterator[Sequence[Device]]:
         yield list(chain.from_iterable(chosen))
 
 
-def _wiring(chips: Sequence[Chip], statuses: dict[Place, Status]) -> str:
+def _wiring(chips: Sequence[Chip], statuses: dict[Place, ChipInfo]) -> str:
     names = " ".join([chip.name for chip in chips] + [status.name for status in statuses.values()])
     per_card = max(Counter(chip.place[0] for chip in chips).values())
     highest = max(chip.place[0] for chip in chips)
@@ -131,13 +137,13 @@ def _wiring(chips: Sequence[Chip], statuses: dict[Place, Status]) -> str:
     return ""
 
 
-def describe(chips: Sequence[Chip], statuses: dict[Place, Status]) -> list[Device]:
+def describe(chips: Sequence[Chip], statuses: dict[Place, ChipInfo]) -> list[Device]:
     wiring = _wiring(chips, statuses) if chips else ""
     cards_per_group = {RINGS_OF_4: 4, RINGS_OF_8: 8}.get(wiring, 1)
     devices = []
     for chip in sorted(chips, key=lambda chip: chip.logical_id):
         card, slot = chip.place
-        status = statuses.get(chip.place, Status())
+        status = statuses.get(chip.place, ChipInfo())
         physical = status.physical_id if chip.physical_id is None else chip.physical_id
         health = _HEALTH.get(status.health.upper(), Health.UNKNOWN)
         device = Device(
@@ -177,7 +183,7 @@ def parse_mapping(text: str) -> list[Chip]:
     return chips
 
 
-def parse_info(text: str) -> dict[Place, Status]:
+def parse_info(text: str) -> dict[Place, ChipInfo]:
     """`npu-smi info`: two lines for each chip, then perhaps a table of processes."""
     chips, _, processes = text.partition("Process id")
     rows = _numbered_rows(chips)
@@ -195,7 +201,7 @@ def _numbered_rows(table: str) -> list[list[str]]:
     return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
 
 
-def _status(upper: list[str], lower: list[str]) -> tuple[Place, Status]:
+def _status(upper: list[str], lower: list[str]) -> tuple[Place, ChipInfo]:
     card, *name = upper[0].split()
     chip, *device = lower[0].split()
     pools = [(int(used), int(total)) for used, total in re.findall(r"([0-9]+)\s*/\s*([0-9]+)", lower[-1])]
@@ -203,7 +209,7 @@ def _status(upper: list[str], lower: list[str]) -> tuple[Place, Status]:
     used, total = pools[-1] if pools else (None, None)  # HBM comes last
     # Cards with one chip print no device column: their NPU ID is the physical id.
     physical = number(device[0] if device else card)
-    status = Status(" ".join(name), upper[1], bus_id(lower[1]), physical, used, total, len(pools) > 1)
+    status = ChipInfo(" ".join(name), upper[1], bus_id(lower[1]), physical, used, total, len(pools) > 1)
     return (int(card), int(chip)), status
 
 

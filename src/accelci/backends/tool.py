@@ -38,6 +38,8 @@ T = TypeVar("T")
 
 
 class Reply(Struct, frozen=True):
+    """What one call of a vendor's tool printed, and how it ended."""
+
     command: str
     output: str
     errors: str = ""

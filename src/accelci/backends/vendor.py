@@ -11,6 +11,8 @@ from accelci.worker.registry import Stack
 
 
 class Vendor(ABC):
+    """The base of backends that ask a vendor's tool. Gives the defaults, and holds no state."""
+
     stack: Stack
     tools: tuple[str, ...]  # any one of them will do
     topology_query = ""  # arguments that make the first tool print a link matrix

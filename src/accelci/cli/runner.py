@@ -20,7 +20,7 @@ from accelci.runner.scope import Scope
 from accelci.runner.service import Service
 from accelci.runner.settings import CHECK_SECONDS, Settings, default_state_dir, read_settings
 from accelci.runner.setup import Setup, check_github
-from accelci.runner.state import State, Status
+from accelci.runner.state import ServiceStatus, StateDirectory
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -64,6 +64,8 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Show every chang
 
 
 class _Group(click.Group):
+    """The `runner` commands. Reports an operating system error as one line."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -146,7 +148,7 @@ def status(ctx: click.Context, name: str | None, state_dir: Path | None, as_json
         raise UsageError(f"This host has no runner service '{name}'.", "Leave the name out to list them all.")
     if not folders:
         raise UsageError("This host has no runner service.", "See `accelci runner install --help`.")
-    found = {key: State(folder).read() for key, folder in folders.items() if name in (None, key)}
+    found = {key: StateDirectory(folder).read() for key, folder in folders.items() if name in (None, key)}
     click.echo(msgspec.json.encode(found) if as_json else "\n".join(map(_describe, found, found.values())))
     ctx.exit(ExitCode.PASSED if all(found.values()) else ExitCode.INFRASTRUCTURE)
 
@@ -252,7 +254,7 @@ def _make(changes: list[systemd.Change], dry_run: bool) -> None:
             change.make()
 
 
-def _describe(name: str, status: Status | None) -> str:
+def _describe(name: str, status: ServiceStatus | None) -> str:
     if not status:
         return f"{name}: not running. See `journalctl -u accelci-{name}`."
     lines = [f"{name}: {'draining' if status.draining else 'serving'} {status.url} with {status.program}"]

@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 
 class Document:
+    """One YAML file being read. Owns its nodes and each value's line, for error messages."""
+
     def __init__(self, path: Path, data: bytes) -> None:
         self.path = path
         self._lines: dict[Location, int] = {(): 1}

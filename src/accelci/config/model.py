@@ -31,7 +31,7 @@ Combinations = list[Annotated[dict[VariableName, Text], Meta(min_length=1)]]
 
 
 class Section(Struct, rename="kebab", forbid_unknown_fields=True):
-    pass
+    """The base of the config's mappings: keys are kebab-case, and an unknown one is an error."""
 
 
 class When(Section, kw_only=True):

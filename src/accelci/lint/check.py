@@ -46,6 +46,8 @@ def unreadable(path: str, policy: Policy, why: str, fix: str = EXCLUDE_IT, line:
 
 
 class _Verdict(NamedTuple):
+    """A rule's hit that is to be reported, with its severity and the backends that it affects."""
+
     rule: str
     severity: Severity
     hit: Hit

@@ -40,6 +40,8 @@ _MAX_SIBLINGS = 30  # operands, cases or entries that are read for one of them
 
 
 class Reach(NamedTuple):
+    """The backends on which a piece of code can run."""
+
     possible: Backends = EVERY
     # What names and imports suggest. They prove nothing, so they only lower a finding to advice.
     likely: Backends = EVERY
@@ -93,6 +95,8 @@ def _described(docstring: str) -> Backends:
 
 
 class Guards:
+    """Works out the `Reach` of one file's code from the conditions around it, and caches the answers."""
+
     def __init__(self, source: Source, file: Path) -> None:
         self._source = source
         self._file = file

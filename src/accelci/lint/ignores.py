@@ -13,6 +13,8 @@ _EVERY_RULE = "*"
 
 
 class Ignores:
+    """The rules that one file's comments switch off, by line."""
+
     def __init__(self, text: str) -> None:
         self._rules: dict[int, set[str]] = defaultdict(set)
         if _COMMENT.search(text):

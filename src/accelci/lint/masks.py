@@ -21,6 +21,8 @@ _IN_SHELL = re.compile(
 
 
 class Write(NamedTuple):
+    """A place where code sets a visibility variable."""
+
     variable: str
     node: ast.expr | ast.keyword
     value: ast.expr
@@ -34,6 +36,8 @@ class Write(NamedTuple):
 
 
 class Read(NamedTuple):
+    """A place where code reads a visibility variable."""
+
     variable: str
     node: ast.expr
 

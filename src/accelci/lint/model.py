@@ -37,6 +37,8 @@ class Hit(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """One check, with the name, default severity and summary that users see."""
+
     name: str
     severity: Severity
     summary: str
@@ -46,6 +48,8 @@ class Rule(NamedTuple):
 
 
 class Finding(NamedTuple):
+    """One problem at one place in a file, as it is reported."""
+
     path: str
     line: int
     column: int  # in characters, from 1

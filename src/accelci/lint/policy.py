@@ -21,6 +21,8 @@ _WITHOUT_BACKENDS: dict[str, Level] = {rule.name: "advice" for rule in RULES if 
 
 
 class Policy(NamedTuple):
+    """The settings for one file: where it has to work, and each rule's level."""
+
     audience: Audience
     levels: dict[str, Level]
 
@@ -32,6 +34,8 @@ class _LintAlone(Struct):
 
 
 class Settings:
+    """The project's lint settings. Gives each file its `Policy`."""
+
     def __init__(self, lint: Lint, config: Config | None = None) -> None:
         targets = [target.backend for target in config.targets.values()] if config else BUILT_IN
         versions = [lint.min_torch] if lint.min_torch else _torch_axis(config) if config else []

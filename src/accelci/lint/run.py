@@ -16,6 +16,8 @@ _FILES_PER_WORKER = 24  # with fewer, starting a worker takes longer than it sav
 
 
 class Outcome(NamedTuple):
+    """The findings of a whole run, and the number of files that it checked."""
+
     findings: list[Finding]
     files: int
 

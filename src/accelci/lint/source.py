@@ -39,6 +39,8 @@ _TEST_PATH = re.compile(r"(^|/)(tests?/|test_[^/]*$|conftest\.py$)|_tests?\.py$"
 
 
 class Source:
+    """One parsed file. Owns its syntax tree, and the indexes and cached answers that rules share."""
+
     def __init__(self, text: str, path: PurePath) -> None:
         self.text = text
         self.path = path

@@ -20,11 +20,15 @@ _APP_TOKEN_SECONDS = 45 * 60  # of the hour that GitHub gives
 
 
 class Registration(Struct):
+    """A runner as GitHub lists it."""
+
     id: int
     name: str
 
 
 class Download(Struct):
+    """One build of GitHub's runner program, and where to get it."""
+
     os: str
     architecture: str
     download_url: str
@@ -34,21 +38,29 @@ class Download(Struct):
 
 
 class Removal(Enum):
+    """How a request to remove a runner's registration ended."""
+
     REMOVED = "removed"
     GONE = "gone"  # GitHub removes an ephemeral runner after its job
     BUSY = "busy"
 
 
 class _Registered(Struct):
+    """GitHub's reply to registering a runner for one job."""
+
     runner: Registration
     encoded_jit_config: str
 
 
 class _Installation(Struct):
+    """GitHub's reply about where an App is installed."""
+
     id: int
 
 
 class _Token(Struct):
+    """GitHub's reply with an App's short-lived token."""
+
     token: str
 
 
@@ -61,7 +73,10 @@ def read_credential(path: str) -> str:
 
 
 class Api:
-    """`secret` is a token, or with `app_id` the App's private key."""
+    """Calls GitHub's runner endpoints for one scope, and owns the credential.
+
+    `secret` is a token, or with `app_id` the App's private key.
+    """
 
     def __init__(self, scope: Scope, secret: str, app_id: str = "") -> None:
         if not app_id and not re.fullmatch(r"[!-~]+", secret):

@@ -26,7 +26,7 @@ _COPY_RUNNER = f"cp -R /home/runner/. {_FOLDER} && chmod -R a+rwX {_FOLDER}/*"
 
 
 class Cluster(NamedTuple):
-    """What accelci.yml does not say."""
+    """The Kubernetes settings of a scale set, which accelci.yml does not hold."""
 
     scope: Scope
     secret: str

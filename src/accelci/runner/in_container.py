@@ -3,7 +3,10 @@
 import contextlib
 import re
 import socket
+import threading
+from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,18 +20,40 @@ from accelci.containers.mounts import Mount, bind
 from accelci.errors import UsageError
 from accelci.host.environment import changed
 from accelci.host.leases import Lease
-from accelci.runner.sandbox import LAUNCH, RUNNER_VARIABLES, Sandbox
+from accelci.runner.sandbox import LAUNCH, RUNNER_VARIABLES, TAIL_BYTES, Sandbox
 from accelci.runner.settings import Settings, proxies
-from accelci.runner.state import State
+from accelci.runner.state import StateDirectory
 
 _LABEL = "accelci.runner"
 _PROGRAM, _FOLDER = "/opt/accelci-runner", "/tmp/runner"
 _PROBE = 'for program; do command -v "$program" >/dev/null && echo "found:$program"; done'
 _PROBE_SECONDS = 100
+_DRAIN_SECONDS = 5
+
+
+class _OutputTail:
+    """Follows a container's output through the SDK. Owns that stream, its thread and the last bytes."""
+
+    def __init__(self, container: Container) -> None:
+        self._bytes: deque[int] = deque(maxlen=TAIL_BYTES)
+        self._stream = container.attach(stream=True)
+        self._reader = threading.Thread(target=self._follow, daemon=True)
+        self._reader.start()
+
+    def _follow(self) -> None:
+        with contextlib.closing(self._stream):
+            self._bytes.extend(chain.from_iterable(self._stream))
+
+    def read(self) -> bytes:
+        """Return the last bytes. Call once the container is gone."""
+        self._reader.join(_DRAIN_SECONDS)
+        return bytes(self._bytes)
 
 
 class Containers:
-    def __init__(self, settings: Settings, state: State, backend: Backend, env: Environment) -> None:
+    """Makes sandboxes that are containers. Owns the connection to the Docker engine."""
+
+    def __init__(self, settings: Settings, state: StateDirectory, backend: Backend, env: Environment) -> None:
         self._settings, self._state, self._backend, self._env = settings, state, backend, env
         self._mounts = containers.parse_mounts(settings.mounts)
         if not address(env).startswith("unix://"):
@@ -95,12 +120,17 @@ class Containers:
                 log_config={"type": "none"},
             )
             on_failure.callback(containers.remove, container)
+            tail = _OutputTail(container)
             with (
                 self._attach(container, "stdin") as tether,
                 self._attach(container, "stdout", "stderr") as out,
             ):
                 sandbox = Sandbox(
-                    tether.makefile("wb"), out.fileno(), lease, lambda: containers.remove(container)
+                    tether.makefile("wb"),
+                    out.fileno(),
+                    lease,
+                    lambda: containers.remove(container),
+                    tail.read,
                 )
             on_failure.callback(sandbox.destroy)
             container.start()

@@ -13,7 +13,7 @@ from accelci.host.environment import changed
 from accelci.host.leases import PARENT_VARIABLE, Lease
 from accelci.runner.sandbox import LAUNCH, RUNNER_VARIABLES, Sandbox
 from accelci.runner.settings import Settings, host_variables
-from accelci.runner.state import State
+from accelci.runner.state import StateDirectory
 
 # When the first process of a PID namespace ends, the kernel ends all the others.
 _OWN_PROCESSES = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -21,7 +21,9 @@ _END_SECONDS = 30
 
 
 class HostUser:
-    def __init__(self, settings: Settings, state: State, backend: Backend, env: Environment) -> None:
+    """Makes sandboxes on the host: a folder and a PID namespace, under an unprivileged user."""
+
+    def __init__(self, settings: Settings, state: StateDirectory, backend: Backend, env: Environment) -> None:
         self._settings, self._state, self._backend, self._env = settings, state, backend, env
         try:
             self._user = pwd.getpwnam(settings.user)

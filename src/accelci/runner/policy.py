@@ -13,15 +13,21 @@ _DEFAULT_GROUP_ID = 1
 
 
 class _Repository(Struct):
+    """GitHub's reply about a repository's visibility."""
+
     full_name: str
     private: bool
 
 
 class _Approval(Struct):
+    """GitHub's reply about whose pull requests need approval before they run."""
+
     approval_policy: str
 
 
 class _Group(Struct):
+    """GitHub's reply about a runner group, and which repositories may use it."""
+
     id: float  # as GitHub's schema has it
     name: str
     default: bool

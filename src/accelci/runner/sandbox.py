@@ -1,7 +1,6 @@
 """One runner's throw-away surroundings, and the interface of whatever makes them."""
 
 import contextlib
-import re
 import subprocess
 from collections.abc import Callable
 from importlib import resources
@@ -16,19 +15,31 @@ RUNNER_VARIABLES = {
     "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",  # vendors' images have no libicu
     "RUNNER_MANUALLY_TRAP_SIG": "1",
 }
-_FRAME_HEADER = re.compile(rb"[\x01\x02]\0\0\0....", re.DOTALL)  # in the engine's stream
+TAIL_BYTES = 2000
 
 
 class Sandbox:
-    """Runs launch.sh, with `tether` as its input. `destroy` raises unless nothing of it is left."""
+    """One runner's launch.sh. Owns its input, `tether`, and a process that holds the lease until it ends.
 
-    def __init__(self, tether: IO[bytes], output: int, lease: Lease, destroy: Callable[[], None]) -> None:
+    `destroy` raises unless nothing of it is left. Where `output` is not plain text, `read_tail` returns
+    the last of that text.
+    """
+
+    def __init__(
+        self,
+        tether: IO[bytes],
+        output: int,
+        lease: Lease,
+        destroy: Callable[[], None],
+        read_tail: Callable[[], bytes] | None = None,
+    ) -> None:
         self._tether = tether
         self._destroy = destroy
+        self._read_tail = read_tail
         self.finished_a_job = False  # known once it is destroyed
         # This lives exactly as long as the output, so the lease outlasts the job even if we are killed.
         self._tail = subprocess.Popen(
-            ["tail", "-c", "2000"],
+            ["tail", "-c", str(TAIL_BYTES)],
             stdin=output,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -50,17 +61,20 @@ class Sandbox:
             self._tether.close()
 
     def destroy(self) -> str:
-        """Its last words, on one line."""
+        """Remove the sandbox, and return the last of its output on one line."""
         self.stop()
         self._destroy()
         self._tail.kill()
-        text = _FRAME_HEADER.sub(b"", self._tail.communicate()[0]).decode(errors="replace")
+        tail = self._tail.communicate()[0]
+        text = (self._read_tail() if self._read_tail else tail).decode(errors="replace")
         self.finished_a_job = " completed with result: " in text
         lines = ["".join(filter(str.isprintable, line)).strip() for line in text.splitlines()]
         return " | ".join([line for line in lines if line][-6:])  # run.sh and launch.sh add three
 
 
 class Sandboxes(Protocol):
+    """What makes sandboxes and cleans up after them: containers, or a user on the host."""
+
     def check(self, credential: str) -> None:
         """Raises unless jobs would be kept from the credential. Changes nothing."""
 

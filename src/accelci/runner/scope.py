@@ -14,6 +14,8 @@ _PUBLIC = "https://github.com"
 
 
 class Scope(NamedTuple):
+    """The repository or organisation that runners register with, and its server."""
+
     server: str
     owner: str
     repository: str = ""  # empty for a whole organisation

@@ -16,7 +16,7 @@ from accelci.runner.api import Removal
 from accelci.runner.device_pool import DevicePool
 from accelci.runner.setup import Setup, check_github
 from accelci.runner.slot import Offer, Slot
-from accelci.runner.state import Status
+from accelci.runner.state import ServiceStatus
 
 DRAIN_SECONDS = 6 * 3600  # a job's default limit
 _TICK_SECONDS = 0.05
@@ -29,6 +29,8 @@ _CHECKS_BEFORE_YIELDING = 2
 
 
 class Service:
+    """Keeps a runner on offer in each slot. Owns the slots, their device pool and the published status."""
+
     def __init__(self, setup: Setup) -> None:
         self._setup, self._settings, self._say = setup, setup.settings, setup.say
         self._sandboxes = setup.sandboxes()
@@ -39,7 +41,7 @@ class Service:
         self._maybe_stale = True
         self._next_check = 0.0
         self._next_audit = time.monotonic() + _CHECKS_PER_AUDIT * self._settings.check_seconds
-        self._published: Status | None = None
+        self._published: ServiceStatus | None = None
 
     def run(self) -> None:
         """Serves until SIGTERM or SIGINT, then lets running jobs end. A second signal cancels them."""
@@ -221,7 +223,7 @@ class Service:
 
     def _publish(self) -> None:
         slots = [slot.status() for slot in self._slots]
-        status = Status(self._settings.url, self._program.name, bool(self._signals), slots)
+        status = ServiceStatus(self._settings.url, self._program.name, bool(self._signals), slots)
         if status != self._published:
             self._published = status
             self._setup.state.publish(status)

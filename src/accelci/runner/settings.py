@@ -22,6 +22,8 @@ _HOST_VARIABLES = (
 
 
 class Settings(Struct, kw_only=True, omit_defaults=True, rename="kebab", forbid_unknown_fields=True):
+    """A runner service's options, as settings.yml stores them."""
+
     url: str
     credential: str  # the file that holds a token, or with `app_id` the App's private key
     app_id: str = ""

@@ -12,7 +12,7 @@ from accelci.runner.api import Api, Registration, Removal, read_credential
 from accelci.runner.sandbox import Sandboxes
 from accelci.runner.scope import Scope
 from accelci.runner.settings import Settings
-from accelci.runner.state import State
+from accelci.runner.state import StateDirectory
 
 
 def check_github(api: Api, group: str) -> int:
@@ -22,6 +22,8 @@ def check_github(api: Api, group: str) -> int:
 
 
 class Setup:
+    """Checks the settings, and builds and holds the parts that a service needs."""
+
     def __init__(self, settings: Settings, env: Environment, say: Callable[[str], None]) -> None:
         if bool(settings.image) == bool(settings.user):
             raise UsageError(
@@ -33,7 +35,7 @@ class Setup:
         self.settings, self.say = settings, say
         self.env = {**env, **settings.host_env}
         self.backend = backends.load(settings.backend)
-        self.state = State(Path(settings.state_dir))
+        self.state = StateDirectory(Path(settings.state_dir))
 
     @cached_property
     def api(self) -> Api:

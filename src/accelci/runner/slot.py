@@ -17,6 +17,8 @@ def backoff(failures: int) -> float:
 
 @dataclass
 class Offer:
+    """One runner that waits for a job or runs it. Owns its lease, sandbox and registration."""
+
     name: str
     labels: list[str]
     lease: Lease
@@ -30,6 +32,8 @@ class Offer:
 
 @dataclass
 class Slot:
+    """A share of the host's devices. Owns its current offer, and its counts of jobs and failures."""
+
     number: int
     offer: Offer | None = None
     state: str = "starting"

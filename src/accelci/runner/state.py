@@ -20,6 +20,8 @@ _CLAIM_TRIES = 20  # `status` holds the lock for an instant
 
 
 class SlotStatus(Struct):
+    """What one slot is doing, as `accelci runner status` shows it."""
+
     state: str  # serving, or why not
     runner: str = ""
     devices: list[str] = []
@@ -27,14 +29,18 @@ class SlotStatus(Struct):
     jobs: int = 0
 
 
-class Status(Struct):
+class ServiceStatus(Struct):
+    """What a running service is doing: the content of status.json."""
+
     url: str
     program: str
     draining: bool
     slots: list[SlotStatus]
 
 
-class State:
+class StateDirectory:
+    """A service's folder. Owns its lock, identity and status file, and names its subfolders."""
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.programs = directory / "runner-programs"
@@ -70,7 +76,7 @@ class State:
     def owns(self, runner_name: str) -> bool:
         return bool(self.identity) and runner_name.split("-")[-2:-1] == [self.identity]
 
-    def publish(self, status: Status) -> None:
+    def publish(self, status: ServiceStatus) -> None:
         write_atomically(self._status, msgspec.json.encode(status))
 
     def remove(self) -> None:
@@ -82,13 +88,13 @@ class State:
         with contextlib.suppress(OSError):
             self.directory.rmdir()
 
-    def read(self) -> Status | None:
+    def read(self) -> ServiceStatus | None:
         """None unless a service is running and has finished starting."""
         try:
             with self._lock.open("rb") as lock:
                 if _try_lock(lock, fcntl.LOCK_SH):
                     return None
-            return msgspec.json.decode(self._status.read_bytes(), type=Status)
+            return msgspec.json.decode(self._status.read_bytes(), type=ServiceStatus)
         except FileNotFoundError:
             return None
 

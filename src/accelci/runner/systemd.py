@@ -43,6 +43,8 @@ WantedBy=multi-user.target
 
 
 class Change(NamedTuple):
+    """One step of installing or removing a service, which can be shown before it is made."""
+
     summary: str
     make: Callable[[], object]
     content: str = ""
@@ -84,6 +86,8 @@ def require_systemd() -> None:
 
 
 class Installation:
+    """One named service's systemd unit and files. Lists the changes that install or remove them."""
+
     def __init__(self, name: str) -> None:
         self._name = name
         self._unit = f"accelci-{name}.service"
