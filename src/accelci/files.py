@@ -1,12 +1,35 @@
+"""Writing files while other processes read them or remove their folder."""
+
+import contextlib
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+_TRIES = 20
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """A reader finds the old content or the new, even if the disk fills or we are killed."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    """Replace a file. A reader finds the old content or the new, even if the disk fills or we are killed."""
+    with draft_of(path, data) as draft:
+        draft.replace(path)
+
+
+@contextlib.contextmanager
+def draft_of(path: Path, data: bytes) -> Iterator[Path]:
+    """Write `data` to a new hidden file beside `path`. It is removed afterwards, unless it was renamed."""
+    draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
     try:
         draft.write_bytes(data)
-        draft.replace(path)
+        yield draft
     finally:
         draft.unlink(missing_ok=True)
+
+
+def retry_if_removed(action: Callable[[], T]) -> T:
+    """Call `action`, which makes a folder and works in it. Start over if the folder is removed meanwhile."""
+    for _ in range(_TRIES - 1):
+        with contextlib.suppress(FileNotFoundError):
+            return action()
+    return action()

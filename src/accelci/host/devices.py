@@ -72,6 +72,7 @@ class Host:
         self.on_fault = on_fault
         self.bad: dict[str, str] = {}  # a device's key, and why it is unfit
         self._busy: set[str] = set()
+        self._in_container = False
         found = virtual_devices(MAX_DEVICES) if self.is_cpu else list(listed or backend.discover(env))
         self.devices = held_by_parent(found, env) or (found[:cpu_devices] if self.is_cpu else found)
         self.pairing = backend.pairing(self.devices, env)
@@ -80,6 +81,7 @@ class Host:
 
     def narrow_to(self, lease: Lease) -> None:
         """Use only the devices of a container's lease from now on. Its gangs divide them."""
+        self._in_container = True
         self.devices = lease.devices
         self.pairing = self.backend.pairing(self.devices, self.env)
 
@@ -105,7 +107,9 @@ class Host:
         """
         size, pool = self.require(count), self.pool(count)
         lease = desk.try_lease(pool, count, lambda free: place(free, size, self.pairing), purpose)
-        if lease is None and waiting:
+        if lease:
+            lease.in_container = self._in_container
+        elif waiting:
             desk.keep_waiting(pool, count)
         return lease
 

@@ -9,6 +9,7 @@ import accelci
 from accelci.backends.masks import joined
 from accelci.backends.model import Backend, EnvChanges, Environment
 from accelci.host.leases import PARENT_VARIABLE, Lease
+from accelci.host.survivors import IDS_VARIABLE
 from accelci.worker.registry import RANK_VARIABLES
 
 SITE_DIRECTORY = Path(accelci.__file__).parent / "worker" / "site"
@@ -84,6 +85,7 @@ def under_lease(env: Environment, backend: Backend, lease: Lease) -> dict[str, s
             "ACCELCI_BACKEND": backend.stack.name,
             "ACCELCI_DEVICES": joined(lease.devices),
             PARENT_VARIABLE: lease.for_children,
+            IDS_VARIABLE: f"{env.get(IDS_VARIABLE, '')} {lease.id}".lstrip(),
             "MASTER_ADDR": "127.0.0.1",
             "MASTER_PORT": port,
             "PET_MASTER_PORT": port,

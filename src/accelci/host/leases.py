@@ -1,21 +1,31 @@
 """Host-wide device leases, on kernel locks.
 
-A device is held while its file is locked. Every process of a gang shares that lock, so the kernel frees
-it only when the last of them is gone. Waiters line up by holding a locked ticket file.
+A device is held while any of these is true:
+
+- Its file in the lease folder is locked. Every process of a gang shares that lock, so the kernel frees it
+  only when the last of them is gone.
+- That file is claimed (`claims`), which outlasts its deletion.
+- That file names a lease that was never released, and a process still runs under it (`survivors`).
+
+Waiters line up by holding a locked ticket file.
 """
 
 import contextlib
 import fcntl
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
 from accelci.backends.model import Device, Environment
 from accelci.errors import InfrastructureError
+from accelci.files import retry_if_removed
+from accelci.host.claims import Claims
 from accelci.host.ports import PortBlock, reserve_ports
+from accelci.host.survivors import Survivors
 
 # The same path for every user, so it cannot follow TMPDIR.
 DEFAULT_LOCK_DIR = "/tmp/accelci-leases"
@@ -24,6 +34,9 @@ PARENT_VARIABLE = "ACCELCI_LEASE"
 POLL_SECONDS = 0.02
 # A waiter that has stopped polling (Ctrl-Z) is passed over until it resumes.
 _TICKET_LIFE_SECONDS = 5
+# A lock file's first line describes the holder. This second one is there until the lease is released.
+_UNRELEASED = re.compile(r"^lease ([0-9a-f]{16})$", re.MULTILINE)
+_MAX_TEXT_BYTES = 2**16
 
 
 def _identities(devices: Sequence[Device]) -> list[str]:
@@ -36,6 +49,7 @@ def _parent_lease(env: Environment) -> tuple[int, set[str]]:
 
 
 def held_by_parent(devices: Sequence[Device], env: Environment) -> list[Device]:
+    """List those of `devices` that an accelci above this process has leased."""
     _, held = _parent_lease(env)
     return [device for device in devices if held.issuperset(_identities([device]))]
 
@@ -60,6 +74,26 @@ def _no_umask() -> Iterator[None]:
         os.umask(previous)
 
 
+def _make_directory(directory: Path) -> None:
+    with _no_umask():
+        directory.mkdir(0o1777, parents=True, exist_ok=True)
+
+
+def _read(fd: int) -> str:
+    return os.pread(fd, _MAX_TEXT_BYTES, 0).decode(errors="replace")
+
+
+def _rewrite(fd: int, text: str) -> None:
+    os.ftruncate(fd, os.pwrite(fd, text.encode(errors="replace"), 0))
+
+
+def _is_at(fd: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(fd), path.lstat())
+    except FileNotFoundError:
+        return False
+
+
 def _try_lock(fd: int, mode: int = fcntl.LOCK_EX) -> bool:
     try:
         fcntl.flock(fd, mode | fcntl.LOCK_NB)
@@ -71,7 +105,7 @@ def _try_lock(fd: int, mode: int = fcntl.LOCK_EX) -> bool:
 def _text_if_locked(path: Path) -> str | None:
     with contextlib.suppress(OSError), path.open(errors="replace") as file:
         if not _try_lock(file.fileno(), fcntl.LOCK_SH):
-            return file.read(2**16)
+            return file.read(_MAX_TEXT_BYTES)
     return None
 
 
@@ -80,45 +114,95 @@ def _lock_dir(env: Environment) -> Path:
 
 
 def _lock_names(devices: Sequence[Device], env: Environment) -> list[str]:
-    """Only descendants of a device's holder contend for it one level down, on a lock of their own."""
+    """Name the devices' lock files. Processes under a lease divide it by files of the next depth."""
     depth, held = _parent_lease(env)
     return [f"{identity}.{depth if identity in held else 0}.lock" for identity in _identities(devices)]
 
 
+def _survivor(text: str, survivors: Survivors) -> int | None:
+    """Return a living process of the lease that a lock file's text names as never released."""
+    unreleased = _UNRELEASED.search(text)
+    return survivors.pid_under(unreleased[1]) if unreleased else None
+
+
 def holder_of(device: Device, env: Environment = os.environ) -> str:
-    """Who holds a device; empty if it is free."""
-    for name in _lock_names([device], env):
-        if (text := _text_if_locked(_lock_dir(env) / name)) is not None:
-            return text.partition("\n")[0] or "another accelci"
+    """Describe who holds a device. Empty if it is free."""
+    directory, survivors = _lock_dir(env), Survivors()
+    with contextlib.closing(Claims(directory)) as claims:
+        for name in _lock_names([device], env):
+            text = _text_if_locked(directory / name)
+            if text is not None or claims.held_by_others(name):
+                return (text or "").partition("\n")[0] or "another accelci"
+            with contextlib.suppress(OSError):  # nobody has leased it yet
+                if pid := _survivor((directory / name).read_text(errors="replace"), survivors):
+                    return f"pid {pid}, which a killed accelci left running"
     return ""
 
 
 @dataclass
 class Lease:
+    """An exclusive hold on devices and ports. It owns this process's descriptors of them."""
+
     devices: list[Device]  # those to expose; pairing rules may have reserved more
     ports: PortBlock
-    locks: list[int]
+    locks: dict[Path, int]
+    claims: Claims
+    holder: str  # one line, for those who wait
     for_children: str  # the value of PARENT_VARIABLE
+    id: str = field(default_factory=lambda: os.urandom(8).hex())
+    in_container: bool = False  # its gang runs in a container, under that container's own lease
 
     @property
     def fds(self) -> list[int]:
-        """Whoever has these open keeps the lease alive."""
-        return [*self.locks, self.ports.guard.fileno()]
+        """The descriptors for the gang. The lease lasts while any process has them open."""
+        if self.in_container:  # the others would lead to the host's folders and network
+            return list(self.locks.values())
+        return [*self.file_fds, *self.claims.fds]
+
+    @property
+    def file_fds(self) -> list[int]:
+        """`fds` without the folders, through which a process could leave a sandbox."""
+        return [*self.locks.values(), self.ports.guard.fileno()]
+
+    def sign(self, fd: int) -> None:
+        """Write the holder and the id into a lock file."""
+        _rewrite(fd, f"{self.holder}\nlease {self.id}\n")
+
+    def renew(self) -> None:
+        """Touch the lock files so that cleaners spare them, and make again those that were deleted.
+
+        That is for a container that mounts only the new folder, and so cannot see the claims.
+        """
+        for path, fd in self.locks.items():
+            if _is_at(fd, path):
+                os.utime(fd)
+                continue
+            _make_directory(path.parent)
+            new = _open_shared(path)
+            if _try_lock(new):
+                os.dup2(new, fd, inheritable=False)
+            os.close(new)
+            self.sign(fd)
 
     def release(self) -> None:
+        """Close our descriptors. Call once the lease's processes are gone, or have a guard that holds it."""
+        self.claims.close()
         while self.locks:
-            os.close(self.locks.pop())
+            _, fd = self.locks.popitem()
+            with contextlib.suppress(OSError):  # the next holder then looks for survivors, and finds none
+                _rewrite(fd, f"{self.holder}\n")
+            os.close(fd)
         self.ports.guard.close()
 
 
 class LeaseDesk:
-    """One process's place in the host's queue."""
+    """Takes leases for one process, in the host's order. It owns that process's ticket and its time-out."""
 
     def __init__(self, env: Environment, timeout: float, say: Callable[[str], None]) -> None:
-        self._patience = timeout
+        self._timeout = timeout
         self._say = say
         self._waiting_since: float | None = None
-        self._next_word = 0.0
+        self._next_report = 0.0
         self._env = env
         self._directory = _lock_dir(env)
         self._ticket: tuple[Path, int] | None = None
@@ -131,20 +215,23 @@ class LeaseDesk:
         purpose: str,
     ) -> Lease | None:
         """Take all that `choose` picks from the free devices, or take nothing and join the queue."""
-        try:
-            with _no_umask():
-                self._directory.mkdir(0o1777, parents=True, exist_ok=True)
+
+        def attempt() -> Lease | None:
+            _make_directory(self._directory)
             lease = None if self._tickets_ahead(pool) else self._take(pool, count, choose, purpose)
             if lease:
                 self.close()
             else:
                 self._wait_in_queue(pool)
+            return lease
+
+        try:
+            return retry_if_removed(attempt)
         except OSError as error:
             raise InfrastructureError(
                 f"Cannot use the lease directory {self._directory}: {error.strerror}.",
                 "Make it writable for every user (chmod 1777), or set ACCELCI_LOCK_DIR for the whole host.",
             ) from error
-        return lease
 
     def close(self) -> None:
         """Leave the queue. A later request joins it again."""
@@ -156,7 +243,7 @@ class LeaseDesk:
             self._ticket = None
 
     def longest_wait(self, pool: Sequence[Device]) -> float:
-        """How long someone ahead of us has waited for these devices."""
+        """Return the seconds that the first waiter ahead of us has waited for these devices."""
         stamps = [int(path.name.split("-")[1]) for path in self._tickets_ahead(pool)]
         return time.time() - min(stamps) / 1e9 if stamps else 0.0
 
@@ -171,17 +258,17 @@ class LeaseDesk:
         return "; ".join(lines)
 
     def keep_waiting(self, pool: Sequence[Device], count: int) -> None:
-        """After a refusal that leaves us idle: say so now and then, and give up in the end."""
+        """Report the wait once a minute, and raise at the time-out. Call after each failed try while idle."""
         now = time.monotonic()
         if self._waiting_since is None:
-            self._waiting_since, self._next_word = now, now + 1
-        if now - self._waiting_since >= self._patience:
+            self._waiting_since, self._next_report = now, now + 1
+        if now - self._waiting_since >= self._timeout:
             raise InfrastructureError(
-                f"Waited {self._patience:g} s for {count} free device(s): {self._who_holds(pool)}.",
+                f"Waited {self._timeout:g} s for {count} free device(s): {self._who_holds(pool)}.",
                 "End the holder, or raise `lease-timeout`.",
             )
-        if now >= self._next_word:
-            self._next_word += 60
+        if now >= self._next_report:
+            self._next_report += 60
             self._say(f"for {count} device(s): {self._who_holds(pool)}")
 
     def _take(
@@ -191,39 +278,64 @@ class LeaseDesk:
         choose: Callable[[list[Device]], list[Device] | None],
         purpose: str,
     ) -> Lease | None:
-        opened: dict[str, int] = {}
-        try:
-            for name in _lock_names(pool, self._env):
-                opened[name] = _open_shared(self._directory / name)
-            locked = {name for name, fd in opened.items() if _try_lock(fd)}
-            reserved = choose([d for d in pool if locked.issuperset(_lock_names([d], self._env))])
-            if reserved is None:
+        with contextlib.ExitStack() as unused, contextlib.ExitStack() as on_failure:
+            claims, survivors = Claims(self._directory), Survivors()
+            on_failure.callback(claims.close)
+            free: dict[str, int] = {}
+            for name in dict.fromkeys(_lock_names(pool, self._env)):
+                fd = _open_shared(self._directory / name)
+                unused.callback(os.close, fd)
+                if _try_lock(fd) and not claims.held_by_others(name) and not _survivor(_read(fd), survivors):
+                    free[name] = fd
+            reserved = choose([d for d in pool if free.keys() >= set(_lock_names([d], self._env))])
+            names = _lock_names(reserved or [], self._env)
+            if reserved is None or not claims.take(names):
                 return None
-            names = _lock_names(reserved, self._env)
-            holder = f"pid {os.getpid()} of uid {os.getuid()} ({purpose}) since {time.strftime('%X')}\n"
-            for name in names:
-                os.pwrite(opened[name], holder.encode(errors="replace"), 0)
             exposed = reserved[:count]
-            for_children = " ".join([str(_parent_lease(self._env)[0] + 1), *_identities(exposed)])
-            return Lease(exposed, reserve_ports(), [opened.pop(name) for name in names], for_children)
-        finally:
-            for fd in opened.values():
-                os.close(fd)
+            lease = Lease(
+                devices=exposed,
+                ports=reserve_ports(),
+                locks={},
+                claims=claims,
+                holder=f"pid {os.getpid()} of uid {os.getuid()} ({purpose}) since {time.strftime('%X')}",
+                for_children=" ".join([str(_parent_lease(self._env)[0] + 1), *_identities(exposed)]),
+            )
+            on_failure.callback(lease.release)
+            for name in dict.fromkeys(names):
+                lease.locks[self._directory / name] = os.dup(free[name])
+                lease.sign(free[name])
+            on_failure.pop_all()
+            return lease
 
     def _wait_in_queue(self, pool: Sequence[Device]) -> None:
         if self._ticket is None:
-            name = f"wait-{time.time_ns()}-{os.urandom(4).hex()}"
-            # Locked and filled before it gets its name, or others would clear it away as abandoned.
-            fd = _open_shared(self._directory / f".{name}")
+            self._write_ticket(f"wait-{time.time_ns()}-{os.urandom(4).hex()}", pool)
+        elif _is_at(self._ticket[1], self._ticket[0]):
+            os.utime(self._ticket[1])
+        else:  # it was deleted, and the same name keeps our place
+            self._write_ticket(self._ticket[0].name, pool)
+
+    def _write_ticket(self, name: str, pool: Sequence[Device]) -> None:
+        # Locked and filled before it gets its name, or others would remove it as abandoned.
+        draft = self._directory / f".{name}"
+        with contextlib.ExitStack() as on_failure:
+            fd = _open_shared(draft)
+            on_failure.callback(os.close, fd)
             _try_lock(fd)
-            os.write(fd, "\n".join(_lock_names(pool, self._env)).encode())
-            self._ticket = ((self._directory / f".{name}").rename(self._directory / name), fd)
-        os.utime(self._ticket[1])
+            _rewrite(fd, "\n".join(_lock_names(pool, self._env)))
+            path = draft.rename(self._directory / name)
+            on_failure.pop_all()
+        if self._ticket:
+            os.close(self._ticket[1])
+        self._ticket = (path, fd)
 
     def _tickets_ahead(self, pool: Sequence[Device]) -> list[Path]:
         wanted = set(_lock_names(pool, self._env))
         ahead = []
-        for path in self._directory.glob("wait-*-*"):
+        tickets = []
+        with contextlib.suppress(FileNotFoundError):  # the folder has just been removed
+            tickets = list(self._directory.glob("wait-*-*"))
+        for path in tickets:
             if self._ticket and path.name >= self._ticket[0].name:
                 continue
             names = _text_if_locked(path)

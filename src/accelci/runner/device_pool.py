@@ -1,6 +1,5 @@
 """The devices that slots can be made of, as of the last look at the host."""
 
-import os
 from collections.abc import Sequence
 
 from accelci.backends.model import Backend, Environment
@@ -44,9 +43,8 @@ class DevicePool:
         return lease or f"waiting for devices held by {'; '.join(holders) or 'others'}"
 
     def renew(self, lease: Lease) -> None:
-        """A slot can idle for weeks, and a lock that is cleared out of /tmp for its age holds nothing."""
-        for lock in lease.locks:
-            os.utime(lock)
+        """Keep a lease's lock files in place. A slot can idle for weeks, and /tmp is cleaned by age."""
+        lease.renew()
 
     def objection(self, lease: Lease, timeout: float) -> str:
         """Say why an idle runner should give up these devices. Empty if it need not."""
