@@ -13,8 +13,23 @@ from accelci.execution.model.request import make_request
 from accelci.execution.outcomes import outputs
 from accelci.job import JobSpec
 
+_DEFAULT_OUT = "accelci-results"
 
-@click.command("run")
+
+class _RunCommand(click.Command):
+    """A command that removes an earlier run's results even when it refuses its command line."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, list(args))
+        except click.UsageError:
+            only_out = click.Command("run", params=[click.Option(["--out"], type=str)], add_help_option=False)
+            parsed = only_out.make_context("run", args, resilient_parsing=True, ignore_unknown_options=True)
+            outputs.clear(Path(parsed.params.get("out") or _DEFAULT_OUT))
+            raise
+
+
+@click.command("run", cls=_RunCommand)
 @config_option
 @click.option(
     "--target",
@@ -28,7 +43,7 @@ from accelci.job import JobSpec
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
-    default="accelci-results",
+    default=_DEFAULT_OUT,
     show_default=True,
     help="Where results and logs go.",
 )
@@ -52,8 +67,7 @@ def command(
     timings: Path | None,
 ) -> None:
     """Run the suites on this host."""
-    out = out.absolute()
-    outputs.clear(out)  # first, so that no error below leaves an earlier run's green behind
+    folder = outputs.OutputFolder(out)  # first, so that no error below leaves an earlier run's green behind
     frozen = outputs.frozen_timings(timings) if timings else None
     request = make_request(load_config(config_path), _parse_job(job), target, suites, tests, frozen)
     request.python = python or request.python
@@ -64,25 +78,28 @@ def command(
             zygotes = warm_up(request, request.env)
 
     # Imported only now, while torch loads on another core.
+    from accelci.cli.messages import warn
     from accelci.execution.supervisor import Supervisor
     from accelci.report.background_stdout import BackgroundStdout
     from accelci.report.terminal import Terminal
-    from accelci.results import write_results
     from accelci.worker.process.processes import STOP_SIGNALS
 
     if not request.timings.seconds:
         request.timings = outputs.cached_timings(request.workspace)
     stdout = BackgroundStdout()
     terminal = Terminal(stdout)
-    supervisor = Supervisor(request, terminal, out, lambda result: write_results(result, out))
+    supervisor = Supervisor(request, terminal, folder.path, folder.save)
     try:
         result = supervisor.run(zygotes)
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # we are moments from the end
-        outputs.write_all(result, out, request.workspace)
+        folder.finish(result)
+        outputs.remember_timings(result, request.workspace)
         terminal.summarise([result], details=False)
     finally:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         stdout.close(0.5 if supervisor.signal else None)
+    for name, path in folder.displaced().items():
+        warn(f"A test wrote its own {name} into --out, so accelci's is {path}. Give the test another folder.")
     ctx.exit(128 + supervisor.signal if supervisor.signal else result.verdict().exit_code)
 
 

@@ -1,50 +1,170 @@
-"""The files that a job leaves behind."""
+"""The files that a job leaves behind. Files of others are never overwritten or removed."""
 
 import contextlib
+import errno
+import functools
 import hashlib
 import os
+import re
+import stat
 from pathlib import Path
 
 import msgspec
 
 from accelci.errors import UsageError, refusal
-from accelci.files import write_atomically
-from accelci.results import RESULTS_FILE, Fault, JobResult, read_results, write_results
+from accelci.execution.gangs.logs import LOG_MARK
+from accelci.files import draft_of, retry_if_removed
+from accelci.results import MAX_RESULTS_BYTES, RESULTS_FILE, Fault, JobResult
 from accelci.timings import Timings, read_timings, write_timings
 
 JUNIT_FILE = "junit.xml"
+# For a file of ours whose name a test has taken.
+_SPARE_PREFIX = "accelci-"
+_HEAD_BYTES = 4096
+_JUNIT_MARK = b"<!-- Written by accelci, which removes this file at its next run. -->"
+# The junit.xml that came with results of format 1 had no mark, but always began like this.
+_UNMARKED_JUNIT = re.compile(
+    rb"<\?xml version='1.0' encoding='utf-8'\?>\n"
+    rb'<testsuites name="[^"]*" tests="\d+" failures="\d+" errors="\d+" skipped="\d+" time="\d+\.\d{3}"'
+    rb'( />|><testsuite name="[^"]*" hostname="[^"]*" tests=)'
+)
+_START_OF_RESULTS = re.compile(rb'\{"format":\d+,"job":"')
+
+
+class _AnyFormat(msgspec.Struct):
+    """The fields by which a results.json of any format is known as ours."""
+
+    format: int
+    job: msgspec.Raw
+    target: msgspec.Raw
+    backend: msgspec.Raw
+
+
+class _Format1(msgspec.Struct):
+    """What is needed to remove the logs of format 1, which had no mark."""
+
+    format: int
+    logs: dict[str, str]
+
+
+class OutputFolder:
+    """The folder of `--out` during one run. It owns the files that it has written there, and no others."""
+
+    def __init__(self, directory: Path) -> None:
+        """Remove an earlier run's files, and make the folder. Raises if others' files are in the way."""
+        self.path = Path(os.path.realpath(directory))
+        self._written: dict[str, tuple[Path, bytes]] = {}  # by usual name: where it is, and its digest
+        clear(self.path)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError) as error:
+            raise UsageError(f"{directory} is not a folder.", "Name another with --out.") from error
+        except OSError as error:
+            raise refusal(error) from error
+        for name in (RESULTS_FILE, JUNIT_FILE):
+            if os.path.lexists(self.path / name):
+                raise UsageError(
+                    f"{directory / name} would be overwritten, and accelci does not recognise it as its own.",
+                    "Move it away, or name another folder with --out.",
+                )
+
+    def save(self, result: JobResult) -> None:
+        """Write results.json as it stands."""
+        self._write(RESULTS_FILE, msgspec.json.encode(result))
+
+    def finish(self, result: JobResult) -> None:
+        """Write the final files. If the disk cannot take them, add that to `result` as a fatal fault."""
+        from accelci.report.junit import junit_xml
+
+        saved = False
+        try:
+            self.save(result)
+            saved = True
+            self._write(JUNIT_FILE, junit_xml(result).replace(b"?>\n", b"?>\n" + _JUNIT_MARK + b"\n", 1))
+        except OSError as error:
+            problem = refusal(error)
+            result.faults.append(Fault(cause=problem.cause, fix=problem.fix, fatal=True))
+            with contextlib.suppress(OSError):  # the caller reports the fault
+                if saved:  # it may be green, so it must not stay if the next write fails too
+                    self._withdraw(RESULTS_FILE)
+                self.save(result)
+
+    def displaced(self) -> dict[str, Path]:
+        """Return the names that a test took, each with the path that our file got instead."""
+        return {name: path for name, (path, _) in self._written.items() if path.name != name}
+
+    def _write(self, name: str, data: bytes) -> None:
+        path = retry_if_removed(functools.partial(self._put, name, data))
+        if self._written.get(name, (path,))[0] != path:
+            self._withdraw(name)
+        self._written[name] = (path, hashlib.sha256(data).digest())
+
+    def _put(self, name: str, data: bytes) -> Path:
+        self.path.mkdir(parents=True, exist_ok=True)
+        with draft_of(self.path / name, data) as draft:
+            for path in (self.path / name, self.path / f"{_SPARE_PREFIX}{name}"):
+                if not os.path.lexists(path) or self._is_unchanged(name, path):
+                    return draft.replace(path)
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path))
+
+    def _withdraw(self, name: str) -> None:
+        if name in self._written and self._is_unchanged(name, path := self._written[name][0]):
+            path.unlink(missing_ok=True)
+
+    def _is_unchanged(self, name: str, path: Path) -> bool:
+        """Whether `path` still holds exactly what we last wrote under `name`."""
+        data = _read_regular(path)
+        return data is not None and self._written.get(name) == (path, hashlib.sha256(data).digest())
 
 
 def clear(directory: Path) -> None:
-    """Remove what an earlier run wrote there, and nothing else."""
+    """Remove what an earlier run wrote there. Each file must show by its content that it is ours."""
+    directory = Path(os.path.realpath(directory))
+    ours, unmarked_logs = [], set()
+    for prefix in ("", _SPARE_PREFIX):
+        results, junit = (directory / f"{prefix}{name}" for name in (RESULTS_FILE, JUNIT_FILE))
+        if (data := _read_regular(results, MAX_RESULTS_BYTES)) is not None and _is_our_results(data):
+            ours.append(results)
+            unmarked_logs |= {directory / name for name in _unmarked_logs(data)}
+        head = _read_regular(junit, _HEAD_BYTES)
+        if head is not None and (not head or _JUNIT_MARK in head or _UNMARKED_JUNIT.match(head)):
+            ours.append(junit)
     try:
-        directory.mkdir(parents=True, exist_ok=True)
-    except (FileExistsError, NotADirectoryError) as error:
-        raise UsageError(f"{directory} is not a folder.", "Name another with --out.") from error
+        for path in ours:
+            path.unlink(missing_ok=True)
+        for path in list(directory.glob("logs/*/*-rank*.log")):
+            is_ours = path in unmarked_logs or _read_regular(path, len(LOG_MARK)) == LOG_MARK
+            if is_ours and os.path.realpath(path) == str(path):  # a link may lead to another job's logs
+                path.unlink(missing_ok=True)
     except OSError as error:
         raise refusal(error) from error
-    with contextlib.suppress(OSError, UsageError):
-        logs = (directory / "logs").resolve()
-        for name in read_results(directory / RESULTS_FILE).logs:
-            if (directory / name).resolve().is_relative_to(logs):
-                (directory / name).unlink(missing_ok=True)
-    for name in (RESULTS_FILE, JUNIT_FILE):
-        (directory / name).unlink(missing_ok=True)
 
 
-def write_all(result: JobResult, directory: Path, workspace: Path) -> None:
-    """A disk that cannot take them becomes the job's verdict."""
-    from accelci.report.junit import junit_xml
+def _read_regular(path: Path, limit: int = -1) -> bytes | None:
+    """Read a file that could be ours. None if it is missing, unreadable, a link or a special file."""
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG(path.lstat().st_mode):
+            with path.open("rb") as file:
+                return file.read(limit)
+    return None
 
+
+def _is_our_results(data: bytes) -> bool:
     try:
-        write_results(result, directory)
-        write_atomically(directory / JUNIT_FILE, junit_xml(result))
-    except OSError as error:
-        problem = refusal(error)
-        result.faults.append(Fault(cause=problem.cause, fix=problem.fix, fatal=True))
-        with contextlib.suppress(OSError):
-            write_results(result, directory)
-    remember_timings(result, workspace)
+        msgspec.json.decode(data, type=_AnyFormat)
+    except msgspec.ValidationError:
+        return False
+    except (ValueError, RecursionError, msgspec.DecodeError):  # damaged; a power cut can even leave it empty
+        return not data or bool(_START_OF_RESULTS.match(data))
+    return True
+
+
+def _unmarked_logs(results: bytes) -> list[str]:
+    try:
+        listed = msgspec.json.decode(results, type=_Format1)
+    except (ValueError, RecursionError, msgspec.DecodeError):  # with no list to go by, they stay
+        return []
+    return list(listed.logs) if listed.format == 1 else []
 
 
 def timings_cache(workspace: Path) -> Path:
@@ -53,7 +173,7 @@ def timings_cache(workspace: Path) -> Path:
 
 
 def cached_timings(workspace: Path) -> Timings:
-    """They only order the work, so a cache that cannot be read costs nothing but speed."""
+    """Read this workspace's recorded durations. They only order the work, so a bad cache counts as empty."""
     try:
         return read_timings(timings_cache(workspace))
     except (OSError, msgspec.DecodeError, UsageError):
@@ -61,7 +181,7 @@ def cached_timings(workspace: Path) -> Timings:
 
 
 def frozen_timings(path: Path) -> Timings:
-    """Shards must agree on these, so here a damaged file is an error."""
+    """Read the durations that shards are cut by. All shards must agree, so a damaged file is an error."""
     try:
         return read_timings(path)
     except FileNotFoundError:
