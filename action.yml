@@ -153,6 +153,7 @@ runs:
         INPUT_FOLDER: ${{ steps.tool.outputs.folder }}
         INPUT_CONFIG: ${{ inputs.config }}
         INPUT_NEEDS: ${{ inputs.needs }}
+        GITHUB_TOKEN: ${{ inputs.token }}
       run: exec "$INPUT_ACCELCI" gate "$INPUT_FOLDER/in" -c "$INPUT_CONFIG" --needs "$INPUT_NEEDS"
 
     - name: Report

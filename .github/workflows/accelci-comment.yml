@@ -1,4 +1,4 @@
-# Written by `accelci init` from accelci.yml (05cde098).
+# Written by `accelci init` from accelci.yml (36e442dc).
 # Edit the config, not this file, and run `accelci init` again.
 #
 # A run for a fork cannot write the comment, and a cancelled one may not get to. This workflow does.

@@ -1,4 +1,4 @@
-# Written by `accelci init` from accelci.yml (05cde098).
+# Written by `accelci init` from accelci.yml (36e442dc).
 # Edit the config, not this file, and run `accelci init` again.
 name: accelci reusable
 
@@ -22,13 +22,14 @@ permissions: {}
 jobs:
   plan:
     name: plan
+    if: github.event.pull_request.state != 'closed' # edits and labels start runs for closed ones too
     runs-on: ubuntu-latest
     timeout-minutes: 15
     permissions:
       actions: read # the base branch's results
       contents: read
-      pull-requests: read # the changed files
-      statuses: read # approvals
+      pull-requests: read # the changed files and the labels
+      statuses: read # approvals, and earlier failures
     outputs:
       matrix: ${{ steps.accelci.outputs.matrix }}
       has-jobs: ${{ steps.accelci.outputs.has-jobs }}
@@ -73,7 +74,7 @@ jobs:
 
   lint:
     name: lint
-    if: github.event_name == 'pull_request' && inputs.scope != 'optional'
+    if: github.event_name == 'pull_request' && github.event.pull_request.state != 'closed' && inputs.scope != 'optional'
     runs-on: ubuntu-latest
     timeout-minutes: 15
     permissions:
@@ -92,7 +93,7 @@ jobs:
   report:
     name: report
     needs: [plan, test, lint]
-    if: always()
+    if: always() && github.event.pull_request.state != 'closed'
     runs-on: ubuntu-latest
     timeout-minutes: 15
     concurrency: # writers of one comment take turns
@@ -111,13 +112,16 @@ jobs:
           fail-on-red: false
 
   # The required check. It is never skipped, since GitHub takes a skipped check for a pass.
-  # Other events may test less of the same commit, so their gate goes by another name.
+  # Other events may test less of the same commit, and a closed pull request tests nothing, so their gate
+  # goes by another name.
   gate:
-    name: accelci gate${{ !contains(fromJSON('["pull_request", "merge_group"]'), github.event_name) && format(' ({0})', github.event_name) || '' }}${{ inputs.scope == 'optional' && ' (optional)' || '' }}
+    name: accelci gate${{ !contains(fromJSON('["pull_request", "merge_group"]'), github.event_name) && format(' ({0})', github.event_name) || github.event.pull_request.state == 'closed' && ' (closed)' || '' }}${{ inputs.scope == 'optional' && ' (optional)' || '' }}
     needs: [plan, test, lint]
     if: always()
     runs-on: ubuntu-latest
     timeout-minutes: 15
+    permissions:
+      pull-requests: read # its labels and base, which may have changed since the plan
     steps:
       - id: accelci
         uses: $/
@@ -125,3 +129,4 @@ jobs:
           command: gate
           config: ${{ inputs.config }}
           needs: ${{ toJSON(needs) }}
+        if: github.event.pull_request.state != 'closed'

@@ -1,9 +1,11 @@
-# Written by `accelci init` from accelci.yml (05cde098).
+# Written by `accelci init` from accelci.yml (36e442dc).
 # Edit the config, not this file, and run `accelci init` again.
 name: accelci
 
 on:
   pull_request:
+    # Only `edited` tells of a new base branch. After any other edit, the commit's results are kept.
+    types: [opened, synchronize, reopened, edited]
   push:
     branches: [main]
   merge_group:
@@ -15,20 +17,21 @@ on:
 
 permissions: {}
 
-concurrency: # only a new push cancels a run
+concurrency: # only a new push or a new base cancels a run
   group: accelci.required-${{ github.event.pull_request.number || github.run_id }}
-  cancel-in-progress: ${{ github.event.action == 'synchronize' && github.run_attempt == 1 }}
+  cancel-in-progress: ${{ (github.event.action == 'synchronize' || github.event.changes.base != null) && github.run_attempt == 1 }}
 
 jobs:
   plan:
     name: plan
+    if: github.event.pull_request.state != 'closed' # edits and labels start runs for closed ones too
     runs-on: ubuntu-latest
     timeout-minutes: 15
     permissions:
       actions: read # the base branch's results
       contents: read
-      pull-requests: read # the changed files
-      statuses: read # approvals
+      pull-requests: read # the changed files and the labels
+      statuses: read # approvals, and earlier failures
     outputs:
       matrix: ${{ steps.accelci.outputs.matrix }}
       has-jobs: ${{ steps.accelci.outputs.has-jobs }}
@@ -71,7 +74,7 @@ jobs:
 
   lint:
     name: lint
-    if: github.event_name == 'pull_request'
+    if: github.event_name == 'pull_request' && github.event.pull_request.state != 'closed'
     runs-on: ubuntu-latest
     timeout-minutes: 15
     permissions:
@@ -89,7 +92,7 @@ jobs:
   report:
     name: report
     needs: [plan, test, lint]
-    if: always()
+    if: always() && github.event.pull_request.state != 'closed'
     runs-on: ubuntu-latest
     timeout-minutes: 15
     concurrency: # writers of one comment take turns
@@ -111,15 +114,17 @@ jobs:
           fail-on-red: false
 
   # The required check. It is never skipped, since GitHub takes a skipped check for a pass.
-  # Other events may test less of the same commit, so their gate goes by another name.
+  # Other events may test less of the same commit, and a closed pull request tests nothing, so their gate
+  # goes by another name.
   gate:
-    name: accelci gate${{ !contains(fromJSON('["pull_request", "merge_group"]'), github.event_name) && format(' ({0})', github.event_name) || '' }}
+    name: accelci gate${{ !contains(fromJSON('["pull_request", "merge_group"]'), github.event_name) && format(' ({0})', github.event_name) || github.event.pull_request.state == 'closed' && ' (closed)' || '' }}
     needs: [plan, test, lint]
     if: always()
     runs-on: ubuntu-latest
     timeout-minutes: 15
     permissions:
       contents: read
+      pull-requests: read # its labels and base, which may have changed since the plan
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -129,3 +134,4 @@ jobs:
         with:
           command: gate
           needs: ${{ toJSON(needs) }}
+        if: github.event.pull_request.state != 'closed'

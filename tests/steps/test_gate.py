@@ -174,7 +174,7 @@ def test_only_the_test_workflow_has_a_gate_and_it_is_never_skipped(repository):
     assert gates["accelci"]["if"] == "always()"
     triggers = workflows["accelci"][True]  # YAML reads `on` as true
     assert set(triggers) == {"pull_request", "push", "merge_group", "workflow_dispatch"}
-    assert triggers["pull_request"] is None  # no path filter, which would leave the check pending
+    assert list(triggers["pull_request"]) == ["types"]  # no path filter, which would leave the check pending
 
 
 def test_a_gate_that_needs_no_job_and_has_no_plan_is_not_green(github, repository):

@@ -1,6 +1,7 @@
 """Made-up results, for tests of what is done with them."""
 
-from accelci.results import Attempt, Case, Failure, JobResult, Outcome
+from accelci.job import Shard
+from accelci.results import Attempt, Case, Collected, Failure, JobResult, Outcome, Tally
 
 
 def case(
@@ -44,3 +45,12 @@ def job(target, cases, **fields):
         "suites": list(dict.fromkeys(case.suite for case in cases)),
     }
     return JobResult(target=target, cases=list(cases), **defaults | fields)
+
+
+def shard(target, index, count, own, whole, *, suite="ranks", **fields):
+    """A shard that passed the tests in `own`, on a host that collected `whole`. None is as in format 1."""
+    cases = [passed(name, suite=suite) for name in own]
+    found = Tally.of(passed(name).key for name in whole or ())
+    collected = {suite: Collected(whole=found, own=Tally.of(case.key for case in cases))}
+    defaults = {"job": f"{target}@{index}of{count}", "collected": None if whole is None else collected}
+    return job(target, cases, shard=Shard(index, count), suites=[suite], **defaults | fields)

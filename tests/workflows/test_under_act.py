@@ -142,6 +142,44 @@ def test_docs_only_and_merge_queue_runs_answer_for_the_required_check(github, co
     assert "Nothing to run" in comment
 
 
+def test_a_new_base_gets_a_new_verdict_and_other_edits_run_no_test(github, consumer):
+    consumer.commit({"accelci.yml": QUICK.replace("true", "false")})
+    without_tests = {"plan": "success", "report": "success"}
+    docs = consumer.run(events.push_to_pull(github, ["README.md"], base="stacked"))
+    assert gate(docs) == ("accelci gate", "success")
+
+    moved = consumer.run(events.change_base(github, "main", ["README.md", "src/lib.py"]))
+    assert moved.jobs == without_tests | dict.fromkeys(["cpu", "lab", "accelci gate"], "failure")
+
+    assert consumer.run(events.edit_title(github)).jobs == without_tests | {"accelci gate": "failure"}
+
+    github.pulls[1]["state"] = "closed"
+    github.requests.clear()
+    assert consumer.run(events.edit_title(github)).jobs == {"accelci gate (closed)": "success"}
+    assert not github.requests
+
+
+def test_the_gate_sees_a_label_that_fired_no_event(github, consumer, monkeypatch):
+    consumer.commit({"accelci.yml": QUICK.replace("lab], ", "lab], when: {labels: lab}, ")})
+    upload = github.upload
+
+    def upload_and_label(*arguments):
+        upload(*arguments)
+        events.add_label(github, "lab")
+
+    monkeypatch.setattr(github, "upload", upload_and_label)
+
+    finished = consumer.run(events.push_to_pull(github))
+
+    assert finished.jobs == {
+        "plan": "success",
+        "cpu": "success",
+        "report": "success",
+        "accelci gate": "failure",
+    }
+    assert "the label `lab` was set after" in github.bot_comments()[0]
+
+
 SHARDED = """
 axes: {python: "3.12"}
 lint: {enabled: false}

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from accelci.cli.messages import say
+from accelci.cli.messages import say, warn
 from accelci.cli.options import config_option
 from accelci.errors import UsageError
 from accelci.github import commands
@@ -12,6 +12,7 @@ from accelci.report import signals, wording
 from accelci.report.escaping import one_line
 from accelci.report.triage import Triage, triage
 from accelci.report.verdict import Report
+from accelci.steps.freshness import mark_outdated
 from accelci.steps.reporting import read_own_run
 
 places_argument = click.argument(
@@ -36,7 +37,9 @@ needs_option = click.option(
 @click.pass_context
 def command(ctx: click.Context, places: tuple[Path, ...], config_path: Path, needs: str) -> None:
     """Exit 0 only if everything required ran and passed."""
-    own = read_own_run(places, read_context(), Names(config_path), needs=needs, target="", derive=True)
+    context = read_context()
+    own = read_own_run(places, context, Names(config_path), needs=needs, target="", derive=True)
+    mark_outdated(own.evidence.plans, context, warn)
     report = own.assess()
     if report.plan is None and not report.status.exit_code:
         raise UsageError(

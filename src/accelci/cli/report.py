@@ -16,6 +16,7 @@ from accelci.report import evidence, html, markdown, signals
 from accelci.report.terminal import print_results
 from accelci.report.triage import triage
 from accelci.report.verdict import JobStatus, Report
+from accelci.steps.freshness import mark_outdated
 from accelci.steps.reporting import OwnRun, read_own_run, save_baseline
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -60,13 +61,15 @@ def command(
     ctx.call_on_close(gc.enable)
     context, names = read_context(), Names(config_path)
     own = read_own_run(places, context, names, needs=needs, target=target, derive=not no_plan)
+    if publish:
+        mark_outdated(own.evidence.plans, context, warn)
     report = own.assess()
     sorted_out = triage(report)
     frame = markdown.Frame(name=names.name, commit=context.head.sha, run_url=context.run_url(context.run_id))
     if report.results:
         print_results(report.results)
     print_verdict(report, sorted_out)
-    absent = report.status in (JobStatus.MISSING, JobStatus.INCOMPLETE)
+    absent = report.status in (JobStatus.MISSING, JobStatus.INCOMPLETE, JobStatus.PARTIAL)
     if absent and report.plan and report.plan.derived:
         click.echo(f"{names.config} says what must be there. To judge only these results, add --no-plan.")
     if commands.in_actions():

@@ -27,7 +27,8 @@ class File(Struct):
 class Comparison(Struct):
     """GitHub's comparison of two commits."""
 
-    files: list[File] = []
+    files: list[File] | None = None  # GitHub may leave them out
+    status: str = ""  # of the second commit: "ahead", "behind", "diverged" or "identical"
 
 
 def changed_since(ref: str) -> list[str]:
@@ -41,8 +42,26 @@ def changed_since(ref: str) -> list[str]:
 
 def changed_in_checkout(context: Context) -> list[str] | None:
     """A pull request's merge commit gives the whole list, however long, with no request."""
+    parent = _merged_into(context)
+    return _diff(parent, "HEAD") if parent else None
+
+
+def is_merged_with_another_base(context: Context, client: "Client") -> bool:
+    """Whether the checkout merges the pull request into a commit that its base branch does not have.
+
+    After a change of base, GitHub may start a run on the merge commit that it made for the old one.
+    """
+    parent, pull = _merged_into(context), context.event.pull_request
+    if not (parent and pull and pull.base) or parent == pull.base.sha:
+        return False
+    comparison = client.get(f"compare/{quote(pull.base.ref)}...{parent}", Comparison, per_page=1)
+    return comparison.status not in ("behind", "identical")
+
+
+def _merged_into(context: Context) -> str:
+    """The checkout's first parent, if it is the pull request's merge commit."""
     parents = (git("rev-parse", "HEAD^@") or "").split() if context.event.pull_request else []
-    return _diff(parents[0], "HEAD") if parents[1:] == [context.head.sha] else None
+    return parents[0] if parents[1:] == [context.head.sha] else ""
 
 
 def changed_by_api(context: Context, client: "Client") -> list[str] | None:
@@ -54,7 +73,7 @@ def changed_by_api(context: Context, client: "Client") -> list[str] | None:
     if not base.strip("0") or event.forced:
         return None
     files = client.get(f"compare/{base}...{context.sha}", Comparison, per_page=1).files
-    return _names(files) if len(files) < _COMPARE_LIMIT else None
+    return _names(files) if files is not None and len(files) < _COMPARE_LIMIT else None
 
 
 def _in_pull(client: "Client", number: int, head: Head) -> list[str] | None:

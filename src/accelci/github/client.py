@@ -93,6 +93,7 @@ class Client:
                 answer = f"{response.status_code}, {_message(response)}"
                 error = ApiError(f"GitHub answered {method} {path} with {answer}.", response.status_code)
                 wait = _rate_limit_wait(response, attempt)
+                error.rate_limited = wait is not None
             except requests.RequestException as cause:
                 error = ApiError(f"GitHub did not answer {method} {path}: {type(cause).__name__}.")
             if error.unsure and repeatable:

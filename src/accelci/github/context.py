@@ -68,6 +68,11 @@ class Context(Struct, kw_only=True):
         return _short(self.ref) if self.ref.startswith("refs/heads/") else self.default_branch
 
     @property
+    def changes_base(self) -> bool:
+        """Whether the event is a pull request's move to another base branch."""
+        return bool(self.event.changes and self.event.changes.base)
+
+    @property
     def default_branch(self) -> str:
         return self.event.repository.default_branch if self.event.repository else ""
 

@@ -7,6 +7,7 @@ class ApiError(InfrastructureError):
     def __init__(self, cause: str, status: int = 0) -> None:
         super().__init__(cause)
         self.status = status
+        self.rate_limited = False
 
     @property
     def unsure(self) -> bool:

@@ -89,6 +89,12 @@ class Run(Struct):
     referenced_workflows: list[CalledWorkflow] | None = None
 
 
+class Edits(Struct):
+    """What an `edited` event changed. Only a pull request's base matters to us."""
+
+    base: dict[str, object] | None = None
+
+
 class Event(Struct):
     """The payload of any event that starts our workflows. Each kind fills only some fields."""
 
@@ -96,6 +102,7 @@ class Event(Struct):
     number: int = 0
     before: str = ""
     forced: bool = False
+    changes: Edits | None = None
     repository: Repository | None = None
     sender: User | None = None
     pull_request: PullRequest | None = None

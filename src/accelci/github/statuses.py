@@ -1,6 +1,6 @@
 """Commit statuses. They also record approvals: one belongs to one commit, and a fork cannot write it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -40,12 +40,12 @@ def record_approval(client: "Client", commit: str, name: str, targets: Iterable[
         write_status(client, commit, status)
 
 
-def read_approvals(client: "Client", commit: str, name: str) -> frozenset[str]:
+def approvals(statuses: Mapping[str, CommitStatus], name: str) -> frozenset[str]:
     """Target names in lower case, perhaps with EVERY_TARGET."""
     prefix = _approval(name).lower()
     return frozenset(
         context.removeprefix(prefix)
-        for context, status in read_statuses(client, commit).items()
+        for context, status in statuses.items()
         if context.startswith(prefix) and status.state == "success"
     )
 

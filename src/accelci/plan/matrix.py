@@ -27,7 +27,8 @@ def _entry(job: Job, plan: Plan, config: Config) -> dict[str, Any]:
         axes=job.axes,
         suites=[] if len(job.suites) == len(config.suites) else job.suites,
         shard=job.shard,
-        commit=plan.commits[0] if plan.commits else "",
+        # Outside a workflow, only the host that runs the job knows what it has checked out.
+        commit=plan.commits[0] if plan.commits and plan.run_id else "",
     )
     labels = target.runs_on
     entry = {

@@ -31,6 +31,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     id: str
     target: str
     backend: str
+    devices: int = 0  # that the target promises
     axes: dict[str, str] = {}
     shard: Shard | None = None
     required: bool = True
@@ -39,6 +40,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     suites: list[str] = []  # selected, whether or not they fit the target
     left_out: dict[str, str] = {}  # suite -> why it does not run here
     kept_from: str = ""  # a run's id
+    failed_before: bool = False  # its target did, on this commit, so it stays selected until it passes
 
     @property
     def name(self) -> str:
@@ -66,6 +68,10 @@ class Plan(Struct, kw_only=True):
     scope: Scope = "all"
     event: EventKind | None = None
     commits: list[str] = []  # the one reported against, then the merge commit that is tested
+    pull: int = 0  # the pull request's number
+    base_branch: str = ""  # the pull request's
+    config_digest: str = ""
+    awaited_labels: list[str] = []  # not set when it was made, and would select more; in lower case
     run_id: str = ""
     run_attempt: int = 1
     derived: bool = False  # worked out afterwards, by a report that was given no plan
@@ -73,6 +79,7 @@ class Plan(Struct, kw_only=True):
     base: Base | None = None
     notes: list[str] = []
     error: str = ""  # why there are no jobs
+    outdated: str = ""  # what has changed since, so that its results give no verdict; the gate sets this
 
     def covers(self, required: bool) -> bool:
         return self.scope in ("all", "required" if required else "optional")

@@ -1,10 +1,12 @@
 """Which jobs run, and why. When unsure, everything does."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from accelci.config.model import Config, EventKind, Suite, Target, When
 from accelci.github.statuses import EVERY_TARGET
@@ -31,6 +33,7 @@ class Facts(Struct, kw_only=True):
     only: frozenset[str] = frozenset()  # the targets that a manual run names
     disabled: frozenset[str] = frozenset()
     offline: frozenset[str] = frozenset()
+    failed: dict[str, list[str]] = {}  # targets that are red on this commit, with the suites that they had
 
 
 class Choice(NamedTuple):
@@ -57,7 +60,27 @@ def select(config: Config, facts: Facts) -> list[Job]:
     decided = {name: selector.decide(name, target) for name, target in config.targets.items()}
     for job in jobs:
         job.state, job.reason, job.suites, job.left_out = decided[job.target]
+        job.failed_before = job.target.lower() in facts.failed
     return jobs
+
+
+def awaited_labels(config: Config, facts: Facts, targets: Iterable[str]) -> list[str]:
+    """The labels that are not set, and that could give these targets more to run."""
+    every = _labels(conditions(config))
+    now, then = _Selector(config, facts), _Selector(config, replace(facts, labels=every))
+    whens: list[When | None] = []
+    for name in targets:
+        target = config.targets[name]
+        state, _, suites, _ = now.decide(name, target)
+        fullest, _, all_suites, left_out = then.decide(name, target)
+        if fullest not in (JobState.OFF, JobState.UNSELECTED):
+            whens += [config.when, target.when] if state is JobState.UNSELECTED else []
+            whens += [config.suites[s].when for s in all_suites if s not in suites and s not in left_out]
+    return sorted(_labels(whens) - facts.labels)
+
+
+def _labels(whens: Iterable[When | None]) -> frozenset[str]:
+    return frozenset(label.lower() for when in whens if when for label in when.labels)
 
 
 class _Selector:
@@ -83,11 +106,19 @@ class _Selector:
             for key, suite in self._config.suites.items()
             if (why := suite.why_not(target.backend, target.devices, min(suite.nproc, default=1)))
         }
-        skipped = {key: choice.reason for key, choice in self._suites.items() if not choice.selected}
-        if asked and self._config.suites.keys() <= unfit.keys() | skipped.keys():
+        # Taking a label away must not turn a red commit green.
+        failed = self._facts.failed.get(name.lower())
+        skipped = {
+            key: choice.reason
+            for key, choice in self._suites.items()
+            if not choice.selected and key not in (failed or ())
+        }
+        if (asked or failed is not None) and self._config.suites.keys() <= unfit.keys() | skipped.keys():
             skipped = {}
         suites = [key for key in self._config.suites if key not in skipped]
         choice = self._choose_target(target, asked)
+        if failed is not None and not choice.selected:
+            choice = Choice(True, "it has failed on this commit")
         if not choice.selected:
             skipped, unfit = {}, {}
         elif set(suites) <= unfit.keys():

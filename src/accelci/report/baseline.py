@@ -5,7 +5,8 @@ from collections import defaultdict
 from msgspec import Struct, field
 
 from accelci.plan.model import Failing
-from accelci.report.verdict import JobStatus, Report, Row, run_order
+from accelci.report.completeness import run_order
+from accelci.report.verdict import JobStatus, Report, Row
 from accelci.results import FAILING
 from accelci.timings import Timings
 
@@ -21,13 +22,15 @@ class Baseline(Struct, kw_only=True):
     timings: Timings = field(default_factory=Timings)
 
     def update(self, report: Report) -> None:
-        """Suites that did not run, jobs that did not finish and runs that were overtaken change nothing."""
+        """Suites that did not run, partial or unfinished jobs and overtaken runs change nothing."""
         series: dict[str, list[Row]] = defaultdict(list)
         for row in report.rows:
             series[row.job.series].append(row)
         fresh = Timings()
         for name, rows in series.items():
-            whole = all(row.status in (JobStatus.PASSED, JobStatus.FAILED) for row in rows)
+            whole = all(
+                row.status in (JobStatus.PASSED, JobStatus.FAILED) and not row.partial for row in rows
+            )
             if whole and run_order(rows[0].run_id) >= run_order(self.runs.get(name, "")):
                 self._replace(name, rows, fresh)
         for target, suites in fresh.seconds.items():

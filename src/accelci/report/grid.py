@@ -6,7 +6,7 @@ from accelci.report.escaping import words
 from accelci.report.triage import Triage
 from accelci.report.verdict import JobStatus, Report, Row, worst
 from accelci.report.wording import ICONS, count, failing
-from accelci.results import RAN, Outcome
+from accelci.results import Outcome
 
 _MAX_COLUMNS = 10
 _QUIET = (JobStatus.PASSED, JobStatus.FAILED, JobStatus.NO_TESTS)
@@ -33,7 +33,7 @@ def grid(report: Report, triage: Triage, room: int) -> str:
 
     def cell(target: str, suite: str) -> str:
         counts = triage.counts.get((target, suite), Counter())
-        return _cell(counts, rows[target], reasons.get((target, suite), ""))
+        return _cell(counts, triage.ran[target, suite], rows[target], reasons.get((target, suite), ""))
 
     worst_targets = sorted(rows, key=lambda target: list(JobStatus).index(statuses[target]))
     worst_suites = sorted(suites, key=lambda suite: suite not in red)
@@ -68,16 +68,18 @@ def _reasons(report: Report) -> dict[tuple[str, str], str]:
     return reasons
 
 
-def _cell(counts: Counter[Outcome], rows: list[Row], why_not: str) -> str:
-    ran = sum(counts[outcome] for outcome in RAN)
+def _cell(counts: Counter[Outcome], ran: int, rows: list[Row], why_not: str) -> str:
     unsettled = [row.status for row in rows if row.status not in _QUIET]
     if failed := failing(counts):
-        return f"❌ **{failed:,}** of {ran:,}"
+        # A failure around the tests, such as an import error, is no test that ran.
+        return f"❌ **{failed:,}**" + (f" of {ran:,}" if ran >= failed else "")
     if why_not and counts.keys() <= {Outcome.NOT_RUN}:
         return f"<sub>not run: {words(why_not, 80)}</sub>"
     if unsettled:
         status = worst(unsettled)
         return ICONS[status] + (f" {ran:,} ran" if ran else "")
+    if not ran and counts[Outcome.XFAILED]:
+        return "<sub>no test ran</sub>"
     if not ran:
         return f"<sub>{counts.total():,} skipped</sub>" if counts else "<sub>no tests</sub>"
     idle = {"skipped": counts[Outcome.SKIPPED], "not run": counts[Outcome.NOT_RUN]}

@@ -26,6 +26,18 @@ _STATES: dict[JobStatus, CommitState] = {
 _NOTHING_TO_SAY = (JobStatus.RUNNING, JobStatus.OFF, JobStatus.UNSELECTED)
 
 
+def target_context(name: str, target: str) -> str:
+    return f"{name} / {one_line(target, 64)}"
+
+
+def gate_status(report: Report, name: str, is_running: bool, run_url: str) -> CommitStatus:
+    """A status with the gate job's name. Where a required name has a check and a status, both must pass."""
+    status = JobStatus.RUNNING if is_running else report.status
+    state = _STATES.get(status, "failure")
+    text = "Passed" if state == "success" else status.value.capitalize()
+    return CommitStatus(f"{name} gate", state, text, None if is_running else run_url or None)
+
+
 def statuses(report: Report, name: str, run_url: Callable[[str], str]) -> Iterator[tuple[CommitStatus, bool]]:
     """One per target, and whether it is only worth posting to replace an earlier one."""
     event = report.plan.event if report.plan else None
@@ -39,7 +51,7 @@ def statuses(report: Report, name: str, run_url: Callable[[str], str]) -> Iterat
         settled = status in (JobStatus.PASSED, JobStatus.FAILED)
         text = totals if settled else ": ".join(filter(None, [status.value.capitalize(), totals]))
         commit_status = CommitStatus(
-            f"{name} / {one_line(target, 64)}{suffix}",
+            target_context(name, target) + suffix,
             _STATES.get(status, "failure"),
             one_line(text + ("" if rows[0].job.required else " (optional)"), MAX_DESCRIPTION),
             run_url(rows[0].run_id) or None,

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from accelci.plan.model import Job
 from accelci.report.verdict import Report
-from accelci.results import FAILING, RAN, Case, Failure, Outcome, file_of
+from accelci.results import FAILING, Case, Failure, Outcome, file_of
 
 _WIDTH_ID = re.compile(r"\[nproc\d+\]|(?<=\[)nproc\d+-|-nproc\d+(?=[-\]])")
 _NUMBER = re.compile(r"0x[0-9a-f]+|\b\d+(\.\d+)?(e[-+]?\d+)?\b")
@@ -49,18 +49,21 @@ class Triage(Struct, kw_only=True):
     known_failures: list[Hit]
     nowhere: list[Hit]  # tests that every target skipped
     counts: dict[tuple[str, str], Counter[Outcome]]  # by target and suite
+    ran: Counter[tuple[str, str]]  # the tests and launches among them that really ran
 
 
 def triage(report: Report) -> Triage:
     base = report.plan.base.failing if report.plan and report.plan.base else {}
     failed_on_base = {(series, suite): set(keys) for series in base for suite, keys in base[series].items()}
     counts: dict[tuple[str, str], Counter[Outcome]] = defaultdict(Counter)
+    ran: Counter[tuple[str, str]] = Counter()
     piles: dict[str, list[Hit]] = defaultdict(list)
     compared = True
     for row in report.rows:
         job, series = row.job, row.job.series
         for case in (case for result in row.results for case in result.cases):
             counts[job.target, case.suite][case.outcome] += 1
+            ran[job.target, case.suite] += case.ran
             before = failed_on_base.get((series, case.suite))
             compared &= before is not None or case.outcome not in FAILING
             if pile := _pile(case, bool(before and case.key in before)):
@@ -83,6 +86,7 @@ def triage(report: Report) -> Triage:
         known_failures=piles["known"],
         nowhere=_nowhere(report, piles["idle"]),
         counts=counts,
+        ran=ran,
     )
 
 
@@ -170,7 +174,7 @@ def _nowhere(report: Report, idle: list[Hit]) -> list[Hit]:
     # A whole suite or file that one target left out has no width of its own; another may have run its tests.
     wholes = {key[:2]: key for key in candidates if "::" not in key[1]}
     for _, case in _cases(report) if candidates else ():
-        if case.outcome in RAN:
+        if case.ran:
             candidates.pop((case.suite, case.name, case.nproc), None)
             if "::" in case.name:
                 for whole in (case.suite, file_of(case.name)):

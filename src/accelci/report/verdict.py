@@ -8,8 +8,10 @@ from msgspec import Struct
 
 from accelci.errors import ExitCode
 from accelci.plan.model import Job, JobState, Plan
+from accelci.report import completeness
+from accelci.report.completeness import Selection, run_order
 from accelci.report.evidence import Ending, Evidence, LintFinding
-from accelci.results import RAN, JobResult, Outcome, Verdict
+from accelci.results import JobResult, Outcome, Verdict
 
 
 class JobStatus(Enum):
@@ -21,6 +23,7 @@ class JobStatus(Enum):
     OFFLINE = "no runner online"
     CANCELLED = "cancelled"
     INCOMPLETE = "did not finish"
+    PARTIAL = "partial results"
     MISSING = "did not report"
     WAITING = "waiting for approval"
     RUNNING = "running"
@@ -36,6 +39,7 @@ class JobStatus(Enum):
         return ExitCode.INFRASTRUCTURE if hosts else ExitCode.FAILED
 
 
+_ENDED_WELL = frozenset({"success", "skipped"})
 _OF_STATE = {
     JobState.WAITING: JobStatus.WAITING,
     JobState.OFFLINE: JobStatus.OFFLINE,
@@ -64,6 +68,7 @@ class Row(Struct):
     reason: str = ""  # what the status and the results leave unsaid
     results: list[JobResult] = []  # several if its suites were run one by one
     run_id: str = ""  # empty if we know nothing of the workflow that runs it
+    partial: bool = False  # the results do not cover the job, whatever they say
 
     def counts(self) -> Counter[Outcome]:
         return sum((result.counts() for result in self.results), Counter())
@@ -76,6 +81,7 @@ class Report(Struct, kw_only=True):
     rows: list[Row]
     status: JobStatus
     problems: list[str] = []  # red, but no job's doing
+    unexplained: dict[str, str] = {}  # workflow jobs that ended badly though no result says why, and how
     notes: list[str] = []
     findings: list[LintFinding] = []
 
@@ -95,10 +101,6 @@ def assess(evidence: Evidence, running: Mapping[str, int] | None = None) -> Repo
     return _Assessor(evidence, running or {}).report()
 
 
-def run_order(run_id: str) -> tuple[int, str]:
-    return len(run_id), run_id
-
-
 class _Assessor:
     """Matches one body of evidence with its plans, to build the report."""
 
@@ -106,6 +108,7 @@ class _Assessor:
         self._evidence = evidence
         self._running = running
         self._results: dict[str, list[JobResult]] = defaultdict(list)
+        self._set_aside: list[str] = []
         for result in evidence.results:
             self._results[result.job].append(result)
 
@@ -115,9 +118,10 @@ class _Assessor:
         if optional:
             rows += [self._row(job, optional) for job in optional.jobs if not job.required]
         rows += self._unplanned(rows, plan)
-        _check_shards(rows)
+        _check_series(rows, commit_is_known=bool(plan and plan.commits))
         statuses = [row.status for row in rows if row.job.required]
-        problems = list(self._problems(plan, statuses))
+        unexplained = self._unexplained(plan, statuses)
+        problems = [*self._plan_problems(plan), *self._problems(plan, unexplained)]
         if self._running and not (plan and plan.covers(required=True)):
             statuses.append(JobStatus.RUNNING)
         notes = [*(plan.notes if plan else []), *self._notes(plan, rows)]
@@ -126,6 +130,7 @@ class _Assessor:
             rows=rows,
             status=worst([*statuses, *(status for status, _ in problems)]),
             problems=[text for _, text in problems],
+            unexplained=unexplained,
             notes=notes,
             findings=self._evidence.findings or [],
         )
@@ -139,9 +144,14 @@ class _Assessor:
         )
 
     def _row(self, job: Job, plan: Plan) -> Row:
-        results = _latest(result for result in self._results.get(job.id, []) if _answers(result, job, plan))
-        if results:
-            return Row(job, *_judge(job, results), results, results[0].run_id or plan.run_id)
+        given = self._results.get(job.id, [])
+        if found := [result for result in given if _answers(result, job, plan)]:
+            row = self._judge(job, completeness.select_results(found, job), plan.run_id)
+            if gap := completeness.shortfall(row.results, job):
+                _mark_partial(
+                    row, f"{gap}. For the whole job, run {completeness.how_to_run(job, plan.config)}"
+                )
+            return row
         if job.state in _OF_STATE:
             return Row(job, _OF_STATE[job.state], job.reason, [], plan.run_id * plan.covers(job.required))
         if not plan.covers(job.required):
@@ -153,7 +163,24 @@ class _Assessor:
         if ending is None and plan.run_id in self._running:
             return Row(job, JobStatus.RUNNING, "", [], plan.run_id)
         cancelled = ending and any(outcome == "cancelled" for _, outcome in ending.needs)
-        return Row(job, JobStatus.CANCELLED if cancelled else JobStatus.MISSING, "", [], plan.run_id)
+        reason = _other_commit(given, job, plan)
+        return Row(job, JobStatus.CANCELLED if cancelled else JobStatus.MISSING, reason, [], plan.run_id)
+
+    def _judge(self, job: Job, selection: Selection, run_id: str) -> Row:
+        results = selection.counted
+        statuses = {_OF_VERDICT[result.verdict()] for result in results}
+        if len(statuses) > 1:  # one of several suites may be skipped whole
+            statuses.discard(JobStatus.NO_TESTS)
+        row = Row(job, worst(statuses), "", results, results[0].run_id or run_id)
+        if row.status is JobStatus.INCOMPLETE:
+            row.reason = _unaccounted(results)
+        suites = {suite for result in results for suite in result.suites}
+        parts = (r for r in selection.replaced if r.only_tests or set(r.suites) < suites)
+        if any(result.verdict() is Verdict.FAILED for result in parts):
+            self._set_aside.append(f"A partial run of {job.name} failed, and a later run replaces it.")
+        if selection.redundant and row.status is JobStatus.FAILED:
+            self._set_aside.append(f"A partial run of {job.name} passed, which does not undo a failure.")
+        return row
 
     def _ending(self, plan: Plan, job: Job) -> Ending | None:
         attempt = self._running.get(plan.run_id, plan.run_attempt)
@@ -170,10 +197,11 @@ class _Assessor:
         ids = {row.job.id for row in planned}
         optional = {row.job.target for row in planned if not row.job.required}
         for name, found in self._results.items():
-            results = _latest(result for result in found if plan is None or _same_commit(result, plan))
+            own = [result for result in found if plan is None or is_of_commit(result, plan)]
             # Beside a run's own plan, only plain JUnit files count. They name no backend.
-            if name not in ids and results and (plan is None or plan.derived or not results[0].backend):
-                first = results[0]
+            if name not in ids and own and (plan is None or plan.derived or not own[0].backend):
+                selection = completeness.select_results(own, None)
+                first = selection.counted[0]
                 job = Job(
                     id=name,
                     target=first.target,
@@ -182,32 +210,41 @@ class _Assessor:
                     shard=first.shard,
                     required=first.target not in optional,
                 )
-                yield Row(job, *_judge(job, results), results, first.run_id)
+                yield self._judge(job, selection, "")
 
-    def _problems(self, plan: Plan | None, statuses: list[JobStatus]) -> Iterator[tuple[JobStatus, str]]:
-        explained = set()
+    def _plan_problems(self, plan: Plan | None) -> Iterator[tuple[JobStatus, str]]:
         if plan and plan.error:
             yield JobStatus.FAILED, f"No plan could be made: {plan.error}"
-            explained.add("plan")
-        if found := sum(finding.blocks for finding in self._evidence.findings or []):
-            yield JobStatus.FAILED, f"The portability lint found {found} problem{'s' * (found > 1)}."
+        if plan and plan.outdated and plan.covers(required=True):
+            yield JobStatus.INCOMPLETE, f"The plan is out of date: {plan.outdated}"
+        if plan and not plan.commits and (commits := completeness.mixed_commits(self._evidence.results)):
+            advice = "Give only those of one, or run this in a checkout of it."
+            yield JobStatus.PARTIAL, f"The results are of several commits: {', '.join(commits)}. {advice}"
+
+    def _unexplained(self, plan: Plan | None, statuses: list[JobStatus]) -> dict[str, str]:
+        explained = {"plan"} if plan and plan.error else set()
+        if any(finding.blocks for finding in self._evidence.findings or []):
             explained.add("lint")
         if {status for status in statuses if status.exit_code} - {JobStatus.WAITING, JobStatus.OFFLINE}:
             explained |= {"test", "workflow"}
         needs = self._required_needs()
-        planned = plan and plan.covers(required=True)
-        if planned and needs.get("workflow") == "cancelled":
+        if plan and plan.covers(required=True) and needs.get("workflow") == "cancelled":
             explained.add("workflow")  # if every job reported, only its turn to write was dropped
-        broken = {job: outcome for job, outcome in needs.items() if outcome not in ("success", "skipped")}
-        for job in sorted(broken.keys() - explained):
+        return {job: needs[job] for job in sorted(needs.keys() - explained) if needs[job] not in _ENDED_WELL}
+
+    def _problems(self, plan: Plan | None, unexplained: dict[str, str]) -> Iterator[tuple[JobStatus, str]]:
+        if found := sum(finding.blocks for finding in self._evidence.findings or []):
+            yield JobStatus.FAILED, f"The portability lint found {found} problem{'s' * (found > 1)}."
+        for job, outcome in unexplained.items():
             name = job if job == "workflow" else f"{job} job"
-            if broken[job] == "cancelled":
+            if outcome == "cancelled":
                 yield JobStatus.CANCELLED, f"The {name} was cancelled."
-            elif broken[job] == "action_required":
+            elif outcome == "action_required":
                 yield JobStatus.WAITING, "GitHub holds the workflow until a maintainer approves it."
             else:
                 yield JobStatus.INCOMPLETE, f"The {name} failed; see its log."
-        if needs and not broken and not planned:
+        needs = self._required_needs()
+        if needs and _ENDED_WELL.issuperset(needs.values()) and not (plan and plan.covers(required=True)):
             yield JobStatus.MISSING, "The run's plan was not found. Re-run all its jobs."
         if plan is None:
             yield from ((JobStatus.INCOMPLETE, text) for text in self._evidence.unreadable)
@@ -221,23 +258,41 @@ class _Assessor:
         return dict(need for e in endings if (run_order(e.run_id), e.attempt) == latest for need in e.needs)
 
     def _notes(self, plan: Plan | None, rows: list[Row]) -> Iterator[str]:
+        yield from self._set_aside
         if plan is None:
+            if commits := completeness.mixed_commits(result for row in rows for result in row.results):
+                yield f"The results are of several commits: {', '.join(commits)}."
             return
         yield from self._evidence.unreadable
-        if strays := sorted({r.job for r in self._evidence.results if not _same_commit(r, plan)}):
-            yield f"Results for another commit were ignored: {', '.join(strays)}."
+        if strays := sorted({r.job for r in self._evidence.results if not is_of_commit(r, plan)}):
+            yield f"Results for another commit, or for an unknown one, were ignored: {', '.join(strays)}."
+        if kept := [row.job.target for row in rows if row.job.kept_from and row.status.exit_code]:
+            yield (
+                f"The results of {', '.join(dict.fromkeys(kept))} are kept from an earlier run. "
+                "To test again, re-run all jobs, or comment `/accelci rerun`."
+            )
         ended = (ending.attempt for ending in self._evidence.endings if ending.run_id == plan.run_id)
         if self._running.get(plan.run_id, 1) > max(ended, default=1):
             yield "A re-run is in progress."
 
 
-def _same_commit(result: JobResult, plan: Plan) -> bool:
-    return not (result.commit and plan.commits) or result.commit in plan.commits
+def is_of_commit(result: JobResult, plan: Plan) -> bool:
+    """Whether it is of the plan's commit, if that is known. Plain JUnit files name none, and always count."""
+    return not plan.commits or not result.backend or result.commit in plan.commits
+
+
+def _other_commit(results: list[JobResult], job: Job, plan: Plan) -> str:
+    if not results or any(is_of_commit(result, plan) for result in results):
+        return ""
+    commit = results[0].commit
+    theirs = f"are of commit `{commit[:12]}`" if commit else "name no commit"
+    command = completeness.how_to_run(job, plan.config)
+    return f"its results {theirs}, and this is `{plan.commits[0][:12]}`. Run {command}"
 
 
 def _answers(result: JobResult, job: Job, plan: Plan) -> bool:
     """A result that is older than the plan was run under other decisions, such as another split of tests."""
-    if not _same_commit(result, plan):
+    if not is_of_commit(result, plan):
         return False
     if plan.derived:
         return True
@@ -247,43 +302,38 @@ def _answers(result: JobResult, job: Job, plan: Plan) -> bool:
     return job.state is JobState.RUN and made_by_it
 
 
-def _latest(results: Iterable[JobResult]) -> list[JobResult]:
-    """The last attempt's results; of those that ran the same suite, the last."""
-    ordered = sorted(results, key=lambda r: (run_order(r.run_id), r.run_attempt, r.started), reverse=True)
-    kept = ordered[:1]
-    for result in ordered[1:]:
-        same_attempt = (result.run_id, result.run_attempt) == (kept[0].run_id, kept[0].run_attempt)
-        if same_attempt and not set(result.suites) <= {suite for newer in kept for suite in newer.suites}:
-            kept.append(result)
-    return kept
+def _unaccounted(results: list[JobResult]) -> str:
+    """A job that was cut short lacks results too, and its reason is then the plainer one."""
+    ended = (r for r in results if r.finished and Outcome.CANCELLED not in r.counts())
+    suites = ", ".join(dict.fromkeys(suite for result in ended for suite in result.unaccounted_suites()))
+    return suites and f"the results of {suites} do not add up to what was collected. See the job's log"
 
 
-def _judge(job: Job, results: list[JobResult]) -> tuple[JobStatus, str]:
-    status = worst(_OF_VERDICT[result.verdict()] for result in results)
-    if status is not JobStatus.PASSED:
-        return status, ""
-    if other := next((result.backend for result in results if result.backend != job.backend), None):
-        return JobStatus.INCOMPLETE, f"it ran on {other}, not on {job.backend}"
-    ran = {suite for result in results for suite in result.suites}
-    if lacking := [suite for suite in job.suites if suite not in ran and suite not in job.left_out]:
-        return JobStatus.INCOMPLETE, f"it did not run {', '.join(lacking)}"
-    return status, ""
+def _mark_partial(row: Row, reason: str) -> None:
+    row.partial = True
+    if row.status in (JobStatus.PASSED, JobStatus.NO_TESTS):
+        row.status = JobStatus.PARTIAL
+    if row.status in (JobStatus.PARTIAL, JobStatus.FAILED):
+        row.reason = reason
 
 
-def _check_shards(rows: list[Row]) -> None:
-    """One shard may be left with nothing to run, but not all of them; and none may be absent."""
+def _check_series(rows: list[Row], commit_is_known: bool) -> None:
+    """Turn a job's green shards red unless they add up. One may have nothing to run, but not all."""
     series = defaultdict(list)
     for row in rows:
-        if row.job.shard:
-            series[row.job.series, row.job.shard.count].append(row)
-    for (_, count), shards in series.items():
-        if any(row.status is not JobStatus.PASSED for row in shards):
+        job = row.job
+        series[(job.target, frozenset(job.axes.items())) if job.shard else job.id].append(row)
+    for parts in series.values():
+        if any(row.status is not JobStatus.PASSED for row in parts):
             continue
-        if len(shards) < count:
-            shards[0].status, shards[0].reason = (
-                JobStatus.INCOMPLETE,
-                f"{len(shards)} of {count} shards reported",
-            )
-        elif not any(case.outcome in RAN for row in shards for r in row.results for case in r.cases):
-            for row in shards:
+        results = [result for row in parts for result in row.results]
+        sharded = parts[0].job.shard is not None
+        mismatch = completeness.shard_mismatch([(row.job, row.results) for row in parts]) if sharded else ""
+        if not commit_is_known and (commits := completeness.mixed_commits(results)):
+            mismatch = f"they are of several commits ({', '.join(commits)})"
+        ran = any(case.ran for result in results for case in result.cases)
+        for row in parts:
+            if mismatch:
+                _mark_partial(row, mismatch)
+            elif not ran:
                 row.status = JobStatus.NO_TESTS

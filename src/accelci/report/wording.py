@@ -19,6 +19,7 @@ ICONS = {
     JobStatus.OFFLINE: "🔌",
     JobStatus.CANCELLED: "🚫",
     JobStatus.INCOMPLETE: "❌",
+    JobStatus.PARTIAL: "❌",
     JobStatus.MISSING: "❌",
     JobStatus.WAITING: "🔒",
     JobStatus.RUNNING: "⏳",
@@ -66,6 +67,7 @@ def headline(report: Report, triage: Triage) -> str:
         JobStatus.OFFLINE: f"No runner is online for {targets}",
         JobStatus.CANCELLED: f"Cancelled on {targets}",
         JobStatus.INCOMPLETE: f"Did not finish on {targets}",
+        JobStatus.PARTIAL: f"Only partial results from {targets}",
         JobStatus.MISSING: f"No results from {targets}",
         JobStatus.WAITING: f"Waiting for approval to run on {targets}",
     }.get(status, f"Running on {targets}" if targets else "Running")
@@ -73,7 +75,7 @@ def headline(report: Report, triage: Triage) -> str:
 
 def _green(report: Report, targets: str) -> str:
     optional = [row for row in report.rows if not row.job.required]
-    trouble = (JobStatus.FAILED, JobStatus.NO_TESTS, JobStatus.INCOMPLETE)
+    trouble = (JobStatus.FAILED, JobStatus.NO_TESTS, JobStatus.INCOMPLETE, JobStatus.PARTIAL)
     failing = listing(row.job.target for row in optional if row.status in trouble)
     if report.status is JobStatus.PASSED:
         text = f"Passed on {listing(row.job.target for row in report.rows if row.status is JobStatus.PASSED)}"
@@ -96,13 +98,9 @@ def _failures(report: Report, triage: Triage) -> str:
 def troubles(report: Report) -> Iterator[tuple[JobStatus, str]]:
     """What a reader must know about jobs, besides the tests that failed in them."""
     groups: dict[tuple[JobStatus, str], list[Row]] = {}
+    told_elsewhere = (JobStatus.PASSED, JobStatus.FAILED, JobStatus.INFRASTRUCTURE, JobStatus.RUNNING)
     for row in report.rows:
-        if row.status not in (
-            JobStatus.PASSED,
-            JobStatus.FAILED,
-            JobStatus.INFRASTRUCTURE,
-            JobStatus.RUNNING,
-        ):
+        if row.reason or row.status not in told_elsewhere:
             groups.setdefault((row.status, row.reason or _advice(row)), []).append(row)
     for (status, reason), rows in sorted(groups.items(), key=lambda g: list(JobStatus).index(g[0][0])):
         planned = status in (JobStatus.WAITING, JobStatus.OFFLINE, JobStatus.OFF, JobStatus.UNSELECTED)
@@ -118,6 +116,8 @@ def troubles(report: Report) -> Iterator[tuple[JobStatus, str]]:
 
 def _advice(row: Row) -> str:
     if row.status is JobStatus.NO_TESTS:
+        if row.counts()[Outcome.XFAILED]:
+            return "known failures excuse files that could not be imported, and no other test ran"
         return "every test was skipped" if row.counts() else "no test was collected"
     if row.status is JobStatus.INCOMPLETE:
         return "it was cancelled, timed out or lost its runner"

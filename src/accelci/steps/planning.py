@@ -1,26 +1,32 @@
 """Finds out what a plan depends on. Whatever cannot be found out makes more run, never less."""
 
 import contextlib
+import hashlib
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
 
 from accelci.config.model import Config, EventKind
 from accelci.errors import AccelciError, UsageError, suggest
 from accelci.github import changes
 from accelci.github.context import Context
+from accelci.github.errors import ApiError
+from accelci.github.payloads import PullRequest
 from accelci.github.runners import read_fleet
-from accelci.github.statuses import read_approvals
-from accelci.plan.model import Base, Job, JobState, Plan, Scope
+from accelci.github.statuses import CommitStatus, approvals, read_statuses
+from accelci.github.variables import current_commit
+from accelci.plan.model import Base, JobState, Plan, Scope
 from accelci.plan.names import Names
-from accelci.plan.select import SWITCH, Facts, conditions, is_hosted, select
-from accelci.report.evidence import Evidence
-from accelci.report.verdict import Row, assess
+from accelci.plan.select import SWITCH, Facts, awaited_labels, conditions, is_hosted, select
+from accelci.report.signals import target_context
 from accelci.results import JobResult
-from accelci.steps.remote import Collector, read_baseline
+from accelci.steps.freshness import pull_changes
+from accelci.steps.history import History, read_history
+from accelci.steps.remote import read_baseline
 from accelci.timings import Timings
 from accelci.workflows.shape import is_stale
 
@@ -51,7 +57,9 @@ def empty_plan(context: Context, names: Names, scope: Scope) -> Plan:
         config=names.config,
         scope=scope,
         event=_EVENTS.get(context.event_name),
-        commits=list(dict.fromkeys(filter(None, [context.head.sha, context.sha]))),
+        commits=list(dict.fromkeys(filter(None, [context.head.sha, current_commit()]))),
+        pull=context.pull_number,
+        base_branch=context.base_branch if context.pull_number else "",
         run_id=context.run_id,
         run_attempt=context.run_attempt,
     )
@@ -71,6 +79,29 @@ class Planner:
     def _client(self) -> "Client | None":
         return self._context.client()
 
+    @cached_property
+    def _pull(self) -> PullRequest | None:
+        """As it is now. A re-run has the old event, and a label that GITHUB_TOKEN sets fires none."""
+        if self._client and self._plan.pull:
+            with self._or_note("The labels are those of the event"):
+                return self._client.get(f"pulls/{self._plan.pull}", PullRequest)
+        return self._context.event.pull_request
+
+    @cached_property
+    def _history(self) -> History:
+        if self._client and self._plan.pull:
+            with self._or_note("Earlier results for this commit are not reused"):
+                plan = self._plan
+                return read_history(self._client, self._names, self._context.head, plan, plan.notes.append)
+        return History()
+
+    @cached_property
+    def _statuses(self) -> dict[str, CommitStatus]:
+        if self._client and self._context.event.pull_request:
+            with self._or_note("Approvals are not known"):
+                return read_statuses(self._client, self._context.head.sha)
+        return {}
+
     def plan(self, supposing: EventOverrides) -> Plan:
         if self._context.event_name == "pull_request_target":
             raise UsageError(
@@ -79,7 +110,13 @@ class Planner:
             )
         plan = self._plan
         plan.event = supposing.event or plan.event or ("pull-request" if any(supposing) else None)
-        plan.jobs = select(self._config, self._facts(supposing))
+        plan.config_digest = hashlib.sha256(msgspec.json.encode(self._config, order="sorted")).hexdigest()
+        self._check_base()
+        facts = self._facts(supposing)
+        plan.jobs = select(self._config, facts)
+        if plan.pull:
+            covered = (name for name, t in self._config.targets.items() if plan.covers(t.required))
+            plan.awaited_labels = awaited_labels(self._config, facts, covered)
         if is_stale(self._config, self._names):
             plan.notes.append(
                 f"The workflows are older than {plan.config}. Run `accelci init` and commit them."
@@ -99,34 +136,51 @@ class Planner:
                 self.timings = baseline.timings if baseline else self.timings
 
     def keep_earlier_results(self) -> list[JobResult]:
-        """A new label starts a run for a commit that has had one. Its results stand, red or green."""
+        """A label or an edit starts a run for a commit that has had one. Its results stand, red or green."""
         context = self._context
-        if not self._client or context.event.action != "labeled" or context.run_attempt > 1:
+        if context.event.action not in ("labeled", "edited") or context.run_attempt > 1:
             return []
-        rows: dict[str, Row] = {}
-        with self._or_note("Earlier results for this commit are not reused"):
-            collector = Collector(self._client, self._names, self._plan.notes.append)
-            evidence: Evidence = collector.commit(context.head, own_run=context.run_id, skip_own=True)
-            rows = {row.job.id: row for row in assess(evidence).rows}
-        series = defaultdict(list)
+        rows = self._history.rows_to_keep(self._plan)
         for job in self._plan.jobs:
-            if job.state is JobState.RUN and self._plan.covers(job.required):
-                series[job.series].append(job)
-        # Shards are cut by one run's timings, so they are kept together or not at all.
-        kept = [
-            job for jobs in series.values() if all(_answered(j, rows.get(j.id)) for j in jobs) for job in jobs
-        ]
-        for job in kept:
-            job.state, job.reason, job.kept_from = (
-                JobState.KEPT,
-                "this commit has its result",
-                rows[job.id].run_id,
+            if job.id in rows:
+                job.state, job.reason = JobState.KEPT, "this commit has its result"
+                job.kept_from = rows[job.id].run_id
+        return [result for row in rows.values() for result in row.results]
+
+    def _check_base(self) -> None:
+        """Refuse to test the change against a base branch that it has left."""
+        context = self._context
+        if self._pull and (change := pull_changes(self._plan, self._pull)):
+            raise UsageError(change[0].upper() + change[1:])
+        if not self._client or not (context.changes_base or self._history.had_another_base):
+            return
+        try:
+            is_old_merge = changes.is_merged_with_another_base(context, self._client)
+        except ApiError as error:
+            cause = f"It is not known whether this run's merge commit has the new base. {error}"
+            raise UsageError(cause, "Re-run all jobs.") from error
+        if is_old_merge:
+            raise UsageError(
+                f"GitHub gave this run the merge commit for the old base, not for `{context.base_branch}`.",
+                "Push a commit, or close and reopen the pull request.",
             )
-        return [result for job in kept for result in rows[job.id].results]
+
+    def _failed_in_unread_runs(self) -> list[str]:
+        """Targets with a red status from a run whose results are gone, as a re-run's own are."""
+        return [
+            name
+            for name in self._config.targets
+            if (status := self._statuses.get(target_context(self._names.name, name).lower()))
+            and status.state == "failure"
+            and (status.target_url or "").rpartition("/")[2] not in self._history.runs
+        ]
 
     def _facts(self, supposing: EventOverrides) -> Facts:
-        event = self._context.event
-        labels = [label.name for label in event.pull_request.labels] if event.pull_request else []
+        unread = self._failed_in_unread_runs()
+        failed: dict[str, list[str]] = {name: [] for name in unread} | self._history.failed_targets()
+        # A status does not say which suites failed, so the labels that the event had still select theirs.
+        pulls = [self._pull, self._context.event.pull_request if unread else None]
+        labels = [label.name for pull in pulls if pull for label in pull.labels]
         changed, unsure = self._changed(supposing.changed)
         return Facts(
             event=self._plan.event,
@@ -134,10 +188,11 @@ class Planner:
             unsure=unsure,
             labels=frozenset(label.lower() for label in (*labels, *supposing.labels)),
             outsider=self._context.outsider,
-            approved=self._approved(),
+            approved=approvals(self._statuses, self._names.name),
             only=self._named_by_hand(),
             disabled=_listed(os.environ.get(SWITCH, "")),
             offline=self._offline(),
+            failed={name.lower(): suites for name, suites in failed.items()},
         )
 
     def _changed(self, changed: list[str] | None) -> tuple[list[str] | None, str]:
@@ -155,13 +210,6 @@ class Planner:
         own = {self._names.config, self._names.workflow(), self._names.workflow("optional")}
         touched = sorted(own.intersection(changed))
         return (None, f"`{touched[-1]}` changed, so everything runs") if touched else (changed, "")
-
-    def _approved(self) -> frozenset[str]:
-        context = self._context
-        if context.event.pull_request and self._client:
-            with self._or_note("Approvals are not known"):
-                return read_approvals(self._client, context.head.sha, self._names.name)
-        return frozenset()
 
     def _named_by_hand(self) -> frozenset[str]:
         named = _listed(self._context.input("targets") if self._plan.event == "manual" else "")
@@ -192,8 +240,3 @@ class Planner:
 
 def _listed(text: str) -> frozenset[str]:
     return frozenset(re.findall(r"[\w.+-]+", text.lower()))
-
-
-def _answered(job: Job, row: Row | None) -> bool:
-    whole = row and row.results and all(result.finished for result in row.results)
-    return bool(row and whole and set(job.suites) <= set(row.job.suites))

@@ -10,7 +10,7 @@ from accelci.github.artifacts import Artifact, read_file
 from accelci.github.context import Context, Head
 from accelci.github.errors import ApiError
 from accelci.github.payloads import Run
-from accelci.plan.model import JobState
+from accelci.plan.model import JobState, Plan
 from accelci.plan.names import Names, parse_artifact
 from accelci.report.baseline import BASELINE_FILE, Baseline
 from accelci.report.evidence import EVIDENCE_FILE, LINT_FILE, Ending, Evidence, LintFinding, decode
@@ -74,19 +74,29 @@ def _calls_reusable(run: Run) -> bool:
 
 
 class Collector:
-    """Reads runs' evidence. What cannot be read is noted, and then counts as absent."""
+    """Reads runs' evidence, within one budget for downloads, and records what it saw of the runs.
+
+    What cannot be read is noted, and then counts as absent.
+    """
 
     def __init__(self, client: "Client", names: Names, warn: Callable[[str], None]) -> None:
         self.running: dict[str, int] = {}
+        self.passed_over: list[Plan] = []
+        self.gate_runs = 0  # the commit's runs of the workflow with the gate
+        self.gate_is_running = False  # the latest of them has yet to report
         self._client = client
         self._names = names
         self._warn = warn
         self._downloads = self._bytes = 0
 
-    def commit(self, head: Head, *, own_run: str = "", skip_own: bool = False) -> Evidence:
-        """The latest planned run of each workflow. The caller has `own_run`'s evidence, or is planning it."""
+    def commit(
+        self, head: Head, is_wanted: Callable[[Plan], bool], *, own_run: str = "", skip_own: bool = False
+    ) -> Evidence:
+        """Each workflow's latest run with a wanted plan. The caller has `own_run`'s, or is planning it."""
         evidence = Evidence()
-        for runs in list_runs(self._client, self._names, head).values():
+        for path, runs in list_runs(self._client, self._names, head).items():
+            has_gate = path == self._names.workflow()
+            self.gate_runs += len(runs) * has_gate
             for run in runs[:_MAX_RUNS]:
                 if run.status != "completed":
                     self.running[str(run.id)] = run.run_attempt
@@ -95,6 +105,12 @@ class Collector:
                         continue
                     break
                 found = self.run(run)
+                if has_gate and run is runs[0]:
+                    self.gate_is_running = all(end.attempt < run.run_attempt for end in found.endings)
+                if found.plans and not any(map(is_wanted, found.plans)):
+                    self.passed_over += found.plans
+                    self.running.pop(str(run.id), None)
+                    continue
                 if found.plans or (run is runs[0] and _is_generated(run, self._names)):
                     evidence = evidence.merge(found)
                 if found.plans:

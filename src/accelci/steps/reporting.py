@@ -11,12 +11,13 @@ from accelci.config import load_config
 from accelci.errors import UsageError
 from accelci.files import write_atomically
 from accelci.github.context import Context
-from accelci.plan.model import Plan
+from accelci.plan.model import Job, Plan
 from accelci.plan.names import DEFAULT_CONFIG, Names
 from accelci.report import evidence as evidence_files
 from accelci.report.baseline import BASELINE_FILE, Baseline
 from accelci.report.evidence import Ending, Evidence, ResultKey
-from accelci.report.verdict import Report, assess
+from accelci.report.verdict import Report, assess, is_of_commit
+from accelci.results import JobResult
 from accelci.steps.planning import EventOverrides, Planner
 from accelci.steps.remote import read_baseline
 
@@ -60,9 +61,8 @@ def read_own_run(
         plan = planner.plan(EventOverrides())
         planner.compare_with_base()
         plan.derived = True
-        if not context.run_id:  # a run by hand has no axes or shards, and stands for its whole target
-            by_hand = {result.target for result in evidence.results if result.job == result.target}
-            plan.jobs = [job for job in plan.jobs if job.id == job.target or job.target not in by_hand]
+        if not context.run_id:
+            plan.jobs = _with_runs_by_hand(plan, evidence.results)
         evidence.plans = [plan]
     if empty and not evidence.plans and not earlier_jobs:
         raise UsageError(
@@ -78,6 +78,17 @@ def read_own_run(
     )
     running = {context.run_id: context.run_attempt} if target else {}
     return OwnRun(evidence.merge(Evidence(endings=[ending])), folders, running)
+
+
+def _with_runs_by_hand(plan: Plan, results: list[JobResult]) -> list[Job]:
+    """A run by hand has no axes or shards. It is held to its whole target, unless each job has reported."""
+    reported = {result.job for result in results if is_of_commit(result, plan)}
+    by_hand = reported & {job.target for job in plan.jobs if job.id not in reported}
+    jobs = (
+        replace(job, id=job.target, axes={}, shard=None) if job.target in by_hand else job
+        for job in plan.jobs
+    )
+    return list({job.id: job for job in jobs}.values())
 
 
 def _parse(needs: str) -> tuple[tuple[str, str], ...]:

@@ -11,8 +11,8 @@ from accelci.config.model import Config, Install
 from accelci.plan.names import Names
 from accelci.plan.select import conditions
 
-# Raise this when the action can no longer serve the workflows that an earlier version wrote.
-_LAYOUT = 1
+# Raise this when the workflows that an earlier version wrote lack something, so that the plan says so.
+_LAYOUT = 2
 _STAMP = re.compile(r"^# Written by `accelci init` from (.+) \(([0-9a-f]{8})\)\.", re.MULTILINE)
 
 

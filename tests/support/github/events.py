@@ -57,6 +57,38 @@ def add_label(github, label, number=1):
     return _pull_event(pull, "labeled", "maintainer", label={"name": label})
 
 
+def remove_label(github, label, number=1):
+    """This starts none of our workflows."""
+    pull = github.pulls[number]
+    pull["labels"] = [found for found in pull["labels"] if found["name"] != label]
+
+
+def edit_title(github, number=1):
+    return _pull_event(github.pulls[number], "edited", "dev", changes={"title": {"from": "A draft"}})
+
+
+def change_base(github, base, files=None, number=1):
+    """`files` are those that differ from the new base."""
+    pull = github.pulls[number]
+    old, pull["base"] = pull["base"], {"sha": new_commit(), "ref": base, "repo": REPOSITORY}
+    if files is not None:
+        github.files[number], pull["changed_files"] = [{"filename": file} for file in files], len(files)
+    changes = {"base": {"ref": {"from": old["ref"]}, "sha": {"from": old["sha"]}}}
+    return _pull_event(pull, "edited", "dev", changes=changes)
+
+
+def reopen(github, number=1):
+    return _pull_event(github.pulls[number], "reopened", "dev")
+
+
+def open_second_pull(github, base, number=2):
+    """From the first one's branch."""
+    github.files[number] = github.files[1]
+    target = {"sha": new_commit(), "ref": base, "repo": REPOSITORY}
+    github.pulls[number] = github.pulls[1] | {"number": number, "base": target, "labels": []}
+    return _pull_event(github.pulls[number], "opened", "dev")
+
+
 def _pull_event(pull, action, sender, **more):
     payload = {
         "action": action,

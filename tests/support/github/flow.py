@@ -124,11 +124,14 @@ class Run:
         """One matrix job ends, with these cases, or else with a pass in each of its suites."""
         entry = next(entry for entry in self.matrix if entry["id"] == job)
         spec = msgspec.convert(entry, JobSpec)
-        suites = spec.suites or list(load_config(Path(self.config)).suites)
+        config = load_config(Path(self.config))
+        suites = spec.suites or list(config.suites)
+        planned = {"job": job, "backend": entry["backend"], "axes": spec.axes, "shard": spec.shard}
+        name = f"tests/test_{spec.shard.index if spec.shard else 'a'}.py::test_a"
         result = results.job(
             spec.target,
-            [results.passed(suite=suite) for suite in suites] if cases is None else cases,
-            **{"job": job, "backend": entry["backend"], "axes": spec.axes, "shard": spec.shard} | fields,
+            [results.passed(name, suite=suite) for suite in suites] if cases is None else cases,
+            **planned | {"capacity": config.targets[spec.target].devices} | fields,
             suites=suites,
             commit=spec.commit,
             run_id=str(self.id),

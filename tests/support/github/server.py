@@ -59,7 +59,8 @@ class GitHub:
         self.pulls, self.files, self.runs, self.jobs = {}, {}, {}, {}
         self.comments, self.artifacts, self.reactions, self.reruns = [], [], [], []
         self.statuses = []  # (commit, status), oldest first
-        self.compared, self.ahead_in_queue = [], []  # files
+        self.compared, self.ahead_in_queue = [], []  # files; None makes GitHub leave them out
+        self.ancestors = set()  # commits that the base branch has
         self.dispatches = []  # (workflow file, inputs)
         self.permissions = {}
         self.runners = {"repo": [], "org": []}
@@ -210,7 +211,9 @@ class GitHub:
     @route("GET compare/{basehead}", "contents")
     def _(self, commits, _query):
         ahead = self.ahead_in_queue if commits.startswith("main...") else []
-        return Reply(200, {"files": (ahead + self.compared)[:300]})
+        files = {} if self.compared is None else {"files": (ahead + self.compared)[:300]}
+        status = "behind" if commits.partition("...")[2] in self.ancestors else "diverged"
+        return Reply(200, {"status": status} | files)
 
     @route("GET commits/{ref}/status", "statuses")
     def _(self, commit, query):
