@@ -37,7 +37,7 @@ class InfrastructureError(AccelciError):
     exit_code = ExitCode.INFRASTRUCTURE
 
 
-def refusal(error: OSError) -> InfrastructureError:
+def os_fault(error: OSError) -> InfrastructureError:
     """Describe an error of the operating system as a fault of the host."""
     what = f"{error.strerror or error}" + (f" ({error.filename})" if error.filename else "")
     return InfrastructureError(

@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 from accelci.errors import ExitCode, UsageError
 from accelci.files import write_atomically
 from accelci.job import Shard
+from accelci.worker.failure_kinds import FailureKind as FailureKind
 
 FORMAT = 2
 RESULTS_FILE = "results.json"
@@ -49,21 +50,6 @@ class CaseKind(Enum):
     COLLECTION = "collection"  # a file or folder that failed or skipped itself on import
     SESSION = "session"  # the test runner around the tests: its start-up, teardown, hooks and reports
     SETUP = "setup"  # the config's `setup`
-
-
-class FailureKind(Enum):
-    """What went wrong. Policies read this, never the message."""
-
-    ERROR = "error"  # an exception or a failed assertion
-    EXIT = "exit"  # a process ended with an exit code that it should not have had
-    SIGNAL = "signal"  # a signal ended a process
-    TIMEOUT = "timeout"
-    DISAGREEMENT = "disagreement"  # only some ranks skipped the test, or called it
-    PORT_CONFLICT = "port-conflict"  # another test, side by side with it, had its port
-    SHARED_TEARDOWN = "shared-teardown"  # of a fixture that is wider than the test
-    IMPORT = "import"  # the test's file could not be collected
-    NOT_STARTED = "not-started"  # the command, script or folder is missing, or a rank lacks the test
-    NO_RESULT = "no-result"  # a message or a JUnit file is missing, unreadable or contradictory
 
 
 class Verdict(Enum):
@@ -165,12 +151,13 @@ def case_key(case_name: str, nproc: int) -> str:
 
 
 class Fault(Record, kw_only=True):
-    """Something wrong with the host."""
+    """Something wrong with the host or with accelci, and not with the change."""
 
     cause: str
     fix: str = ""
     device: str = ""
     fatal: bool = False  # otherwise the job worked around it
+    detail: str = ""  # the traceback, if accelci itself has failed
 
 
 class Tally(Struct, frozen=True):

@@ -1,6 +1,5 @@
 """The pure parts of execution."""
 
-import signal
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,14 +8,13 @@ from hypothesis import strategies as st
 
 from accelci.backends.cpu import virtual_devices
 from accelci.backends.model import Pairing
-from accelci.execution.diagnosis.failures import death, fold
 from accelci.execution.diagnosis.hangs import explain_hang, parse_dump
-from accelci.execution.model.messages import Error, ProcessStack
 from accelci.host.environment import changed, changes_between
 from accelci.host.placement import footprint, place
 from accelci.report.junit import junit_xml
 from accelci.report.terminal import Terminal
 from accelci.results import Attempt, Case, Failure, Fault, JobResult, Outcome, Output
+from accelci.worker.protocol import ProcessStack
 
 DEVICES = virtual_devices(8)
 KEYS = [device.key for device in DEVICES]
@@ -71,11 +69,6 @@ def test_a_dump_gives_the_main_thread_first_and_restores_odd_paths():
     main, other = parse_dump(dump)
     assert main == (("/w/main.py", 2, "<module>"), ("/w/té中.py", 7, "inner"))
     assert other == (("/lib/threading.py", 1, "wait"),)
-
-
-def test_a_segfault_leads_although_a_peers_wrapped_error_arrives_first():
-    errors = [(0, Error(1.0, "TrainingError: step 3 failed")), (1, death(-signal.SIGSEGV, 1.1))]
-    assert [failure.ranks for failure in fold(errors, Path("/w"))] == [(1,), (0,)]
 
 
 def result_with(text, outcome):

@@ -151,15 +151,16 @@ def test_after_sigkill_the_devices_stay_leased_until_the_last_process_is_gone(pr
     wait_until(lambda: not project.survivors())
 
 
-def test_a_killed_keeper_fails_its_test_and_leaks_nothing(project):
-    project.script(DAEMON + "    Path(f'keeper-{rank}').write_text(str(os.getppid()))\n    time.sleep(600)")
+def test_a_killed_gang_parent_is_no_fault_of_the_test_and_leaks_nothing(project):
+    project.script(DAEMON + "    Path(f'parent-{rank}').write_text(str(os.getppid()))\n    time.sleep(600)")
     project.configure(stuck={"script": "script.py", "nproc": 1})
     process = project.start("run")
-    keeper = wait_until(
-        lambda: (project.path / "keeper-0").exists() and (project.path / "keeper-0").read_text()
+    parent = wait_until(
+        lambda: (project.path / "parent-0").exists() and (project.path / "parent-0").read_text()
     )
-    psutil.Process(int(keeper)).kill()
-    assert project.finish(process).outcomes == {"stuck": "failed"}
+    psutil.Process(int(parent)).kill()
+    run = project.finish(process)
+    assert (run.code, run.outcomes) == (3, {"stuck": "infrastructure"})
     assert project.survivors() == []
 
 
@@ -187,12 +188,3 @@ def test_endless_binary_and_hostile_output_is_bounded_and_stays_text(project):
     ]
     assert commands == ["group", "endgroup"] * 2
     assert "##[" not in run.output
-
-
-def test_a_disk_that_cannot_take_the_logs_is_the_hosts_fault(project):
-    project.configure(loud={"run": "echo hello; sleep 600", "nproc": 1})
-    (project.out / "logs/loud").mkdir(parents=True)
-    (project.out / "logs/loud/1-rank0.log").symlink_to("/dev/full")
-    run = project.run()
-    assert (run.code, run.result.verdict()) == (3, Verdict.INFRASTRUCTURE)
-    assert "No space left on device" in run.output

@@ -318,7 +318,7 @@ def test_files_that_hard_code_one_port_end_up_taking_turns(project):
     project.configure(unit={"pytest": "", "nproc": 1, "timeout": 60})
     run = project.run()
     assert (run.code, sorted(case.outcome.value for case in run.result.cases)) == (0, ["flaky", "passed"])
-    assert "take turns" in run.result.faults[0].cause
+    assert "one at a time" in run.result.faults[0].cause
 
 
 @pytest.mark.parametrize(

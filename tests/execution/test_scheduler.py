@@ -43,7 +43,7 @@ class Simulation:
                 self.gangs += 1
             assert sum(seat.lane.width for seat in self._due) <= self.capacity
             assert self._due or not scheduler.waiting, "devices are idle although work waits"
-            turns = [seat.lane.turn for seat in self._due if seat.lane.turn]
+            turns = [turn for seat in self._due for turn in seat.lane.turns]
             assert len(turns) == len(set(turns))
             if self._due:
                 self.now = min(self.now + TICK, *self._due.values())
@@ -65,7 +65,7 @@ class Simulation:
 lanes = st.tuples(
     st.integers(1, 8),
     st.booleans(),
-    st.sampled_from(["", "", "one at a time"]),
+    st.frozensets(st.sampled_from("ab")),
     st.lists(st.floats(0, 2), min_size=1, max_size=6),
     st.booleans(),
 )
@@ -75,8 +75,8 @@ lanes = st.tuples(
 def test_every_unit_runs_once_and_the_devices_are_never_overbooked(specs, cores):
     simulation = Simulation(8, cores)
     names = []
-    for key, (width, reusable, turn, durations, recorded) in enumerate(specs):
-        names += simulation.add(Lane(key, width, reusable, turn=turn), durations, recorded)
+    for key, (width, reusable, turns, durations, recorded) in enumerate(specs):
+        names += simulation.add(Lane(key, width, reusable, turns=turns), durations, recorded)
     simulation.run()
     assert sorted(simulation.spans) == sorted(names)
 

@@ -15,8 +15,8 @@ def test_a_run_and_the_runner_service_agree_on_which_devices_have_gone():
     assert host.why_unfit(kept) == ""
     assert host.why_unfit(replace(moved, id="7")).endswith("has been renumbered")
     assert host.why_unfit(replace(last, key="unplugged")).endswith("has disappeared")
-    host.compare([kept, replace(moved, id="7")])
-    assert host.bad == {moved.key: "has been renumbered", last.key: "has disappeared"}
+    host.update_health([kept, replace(moved, id="7")])
+    assert host.unfit == {moved.key: "has been renumbered", last.key: "has disappeared"}
     assert host.describe_unfit() == f"{host.why_unfit(moved)}; {host.why_unfit(last)}"
 
 

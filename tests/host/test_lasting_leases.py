@@ -19,7 +19,7 @@ from accelci.backends.cpu import virtual_devices
 from accelci.config.model import MAX_DEVICES
 from accelci.host.claims import Claims
 from accelci.host.devices import Host
-from accelci.host.leases import LeaseDesk, holder_of
+from accelci.host.leases import LeaseQueue, holder_of
 
 POOL = virtual_devices(2)
 # Like torchrun, it gives its rank a session of its own and none of its descriptors.
@@ -30,13 +30,13 @@ subprocess.run(["sh", "-c", rank], start_new_session=True)
 """
 
 
-def desk():
-    return LeaseDesk(os.environ, 60, print)
+def lease_queue():
+    return LeaseQueue(os.environ, 60, print)
 
 
 def ask(count, pool=POOL, by=None):
     with contextlib.ExitStack() as stack:
-        by = by or stack.enter_context(contextlib.closing(desk()))
+        by = by or stack.enter_context(contextlib.closing(lease_queue()))
         return by.try_lease(pool, count, lambda free: free[:count] if len(free) >= count else None, "a test")
 
 
@@ -163,7 +163,7 @@ def test_a_container_that_mounts_only_the_folder_is_kept_out(folder, tmp_path):
 
 
 def test_a_waiter_keeps_its_place_when_the_folder_is_deleted(folder):
-    holder, wide = ask(1), desk()
+    holder, wide = ask(1), lease_queue()
     assert ask(2, by=wide) is None
     shutil.rmtree(folder)
     assert ask(2, by=wide) is None
@@ -180,9 +180,9 @@ def test_the_widest_gangs_descriptors_fit_in_one_message():
 
 def test_a_gang_in_a_container_gets_no_descriptor_that_leads_out_of_it(folder):
     host = Host(backends.load("cpu"), os.environ, 2, print)
-    whole = host.try_lease(desk(), 2, "the container")
+    whole = host.try_lease(lease_queue(), 2, "the container")
     host.narrow_to(whole)
-    inner = LeaseDesk({**os.environ, "ACCELCI_LEASE": whole.for_children}, 60, print)
+    inner = LeaseQueue({**os.environ, "ACCELCI_LEASE": whole.for_children}, 60, print)
     part = host.try_lease(inner, 1, "a gang")
     assert [stat.S_ISREG(os.fstat(fd).st_mode) for fd in part.fds] == [True]
     shutil.rmtree(folder)

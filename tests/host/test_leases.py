@@ -10,22 +10,24 @@ import pytest
 from support.project import wait_until
 
 from accelci.backends.cpu import virtual_devices
-from accelci.host.leases import LeaseDesk, holder_of
+from accelci.host.leases import LeaseQueue, holder_of
 
 POOL = virtual_devices(4)
 
 
-def desk():
-    return LeaseDesk(os.environ, 60, print)
+def lease_queue():
+    return LeaseQueue(os.environ, 60, print)
 
 
-def ask(desk, count, pool=POOL):
-    return desk.try_lease(pool, count, lambda free: free[:count] if len(free) >= count else None, "a test")
+def ask(lease_queue, count, pool=POOL):
+    return lease_queue.try_lease(
+        pool, count, lambda free: free[:count] if len(free) >= count else None, "a test"
+    )
 
 
 def test_a_lease_is_all_or_nothing_and_says_who_holds_it():
-    first = ask(desk(), 3)
-    assert ask(desk(), 2) is None
+    first = ask(lease_queue(), 3)
+    assert ask(lease_queue(), 2) is None
     assert [bool(holder_of(device)) for device in POOL] == [True, True, True, False]
     assert f"pid {os.getpid()}" in holder_of(POOL[0])
     first.release()
@@ -33,10 +35,10 @@ def test_a_lease_is_all_or_nothing_and_says_who_holds_it():
 
 
 def test_a_narrow_newcomer_cannot_overtake_a_wide_waiter_on_the_same_devices():
-    holder, wide, narrow = ask(desk(), 2), desk(), desk()
+    holder, wide, narrow = ask(lease_queue(), 2), lease_queue(), lease_queue()
     assert ask(wide, 4) is None
     assert ask(narrow, 1) is None
-    assert ask(desk(), 1, virtual_devices(5)[4:]) is not None
+    assert ask(lease_queue(), 1, virtual_devices(5)[4:]) is not None
     holder.release()
     assert ask(narrow, 1) is None
     ask(wide, 4).release()
@@ -44,11 +46,11 @@ def test_a_narrow_newcomer_cannot_overtake_a_wide_waiter_on_the_same_devices():
 
 
 def test_a_waiter_that_has_stopped_polling_is_passed_over():
-    holder = ask(desk(), 1)
-    assert ask(desk(), 4) is None
+    holder = ask(lease_queue(), 1)
+    assert ask(lease_queue(), 4) is None
     (ticket,) = Path(os.environ["ACCELCI_LOCK_DIR"]).glob("wait-*")
     os.utime(ticket, (0, 0))
-    assert ask(desk(), 1).devices != holder.devices
+    assert ask(lease_queue(), 1).devices != holder.devices
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
@@ -56,11 +58,11 @@ def test_users_share_one_set_of_leases(monkeypatch):
     with tempfile.TemporaryDirectory() as parent:
         Path(parent).chmod(0o755)
         monkeypatch.setenv("ACCELCI_LOCK_DIR", f"{parent}/leases")
-        mine = ask(desk(), 3)
+        mine = ask(lease_queue(), 3)
         os.seteuid(65534)
         try:
-            theirs = ask(desk(), 1)
-            assert ask(desk(), 1) is None
+            theirs = ask(lease_queue(), 1)
+            assert ask(lease_queue(), 1) is None
         finally:
             os.seteuid(0)
         assert mine.devices + theirs.devices == POOL

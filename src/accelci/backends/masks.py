@@ -54,7 +54,7 @@ def numbered(devices: Sequence[Device]) -> list[Device]:
     return [replace(device, id=str(position)) for position, device in enumerate(devices)]
 
 
-def joined(devices: Sequence[Device]) -> str:
+def device_ids(devices: Sequence[Device]) -> str:
     return ",".join(device.id for device in devices)
 
 

@@ -33,7 +33,7 @@ class Mlu(Vendor):
         return masks.select(mask, lambda entry: _find(entry, cards), cards, repeat="hides all")
 
     def beside_mask(self, devices: Sequence[Device], env: Environment) -> EnvChanges:
-        return {"CN_VISIBLE_DEVICES": masks.joined(devices)} if "CN_VISIBLE_DEVICES" in env else {}
+        return {"CN_VISIBLE_DEVICES": masks.device_ids(devices)} if "CN_VISIBLE_DEVICES" in env else {}
 
     def access(self, devices: Sequence[Device], env: Environment) -> Access:
         channels = (f"/dev/cambricon_ipcm{device.physical_id}" for device in devices)

@@ -40,7 +40,7 @@ class Vendor(ABC):
     def mask(self, devices: Sequence[Device], env: Environment) -> EnvChanges:
         if not devices:
             return self.stack.hide_all()
-        return {self.stack.mask_variables[0]: masks.joined(devices), **self.beside_mask(devices, env)}
+        return {self.stack.mask_variables[0]: masks.device_ids(devices), **self.beside_mask(devices, env)}
 
     def beside_mask(self, devices: Sequence[Device], env: Environment) -> EnvChanges:
         """What else must be set or removed for the mask to mean these devices."""

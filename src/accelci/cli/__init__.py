@@ -26,6 +26,8 @@ COMMANDS = (
 
 
 class _Commands(click.Group):
+    """Imports each command as it is needed, and turns accelci's errors into exit codes."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

@@ -63,6 +63,5 @@ def _without_config(name: str | None) -> Request:
         job=JobSpec(id=stack, target=stack),
         backend=backend,
         limit=2 if stack == "cpu" else max(1, len(devices)),
-        assignments=[],
         env=for_tests(os.environ),
     )

@@ -8,7 +8,7 @@ from accelci.backends.cpu import usable_cores
 from accelci.config.model import DEFAULT_LEASE_TIMEOUT, MAX_DEVICES
 from accelci.host.command import run_under
 from accelci.host.devices import Host, local_devices
-from accelci.host.leases import LeaseDesk
+from accelci.host.leases import LeaseQueue
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -38,6 +38,6 @@ def command(
 
     chosen, listed = (backends.load(backend), None) if backend else local_devices(os.environ)
     host = Host(chosen, os.environ, max(count, usable_cores()), lambda fault: say(fault.cause), listed)
-    desk = LeaseDesk(os.environ, lease_timeout, lambda text: say(f"waiting {text}"))
-    lease = host.wait_for_lease(desk, count, f"exec {shlex.quote(argv[0])}")
+    lease_queue = LeaseQueue(os.environ, lease_timeout, lambda text: say(f"waiting {text}"))
+    lease = host.wait_for_lease(lease_queue, count, f"exec {shlex.quote(argv[0])}")
     ctx.exit(run_under(host, lease, argv))

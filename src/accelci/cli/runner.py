@@ -9,11 +9,12 @@ from typing import Any
 import click
 import msgspec
 
+from accelci.backends.masks import device_ids
 from accelci.cli.options import config_option
 from accelci.config import load_config
 from accelci.config.model import MAX_DEVICES
 from accelci.containers import parse_mounts
-from accelci.errors import ExitCode, UsageError, refusal, suggest
+from accelci.errors import ExitCode, UsageError, os_fault, suggest
 from accelci.runner import arc, layout, systemd
 from accelci.runner.api import Api, read_credential
 from accelci.runner.scope import Scope
@@ -70,7 +71,7 @@ class _Group(click.Group):
         try:
             return super().invoke(ctx)
         except OSError as error:
-            raise refusal(error) from error
+            raise os_fault(error) from error
 
 
 @click.group("runner", cls=_Group)
@@ -182,11 +183,13 @@ def _lay_out(backend: str | None, slots: int, labels: tuple[str, ...]) -> tuple[
     host, split = layout.detect(backend, slots, os.environ)
     name = host.backend.stack.name
     for number, devices in enumerate(split, 1):
-        ids = ",".join(device.id for device in devices)
+        ids = device_ids(devices)
         click.echo(f"slot {number}: devices {ids}; labels {', '.join(layout.labels(devices, labels))}")
     for device in host.devices:
-        if device.key in host.bad:
-            click.echo(f"{host.label(device)} {host.bad[device.key]}, and is not offered until it recovers.")
+        if device.key in host.unfit:
+            click.echo(
+                f"{host.label(device)} {host.unfit[device.key]}, and is not offered until it recovers."
+            )
     size = len(split[0])
     click.echo(
         f"In accelci.yml, under targets:  {name}: {{runs-on: [self-hosted, {name}-{size}], devices: {size}}}"

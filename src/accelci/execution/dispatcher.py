@@ -1,213 +1,369 @@
-"""The main loop: gives devices to gangs until no work is left, and checks the host after failures."""
+"""The one owner of a job's changing state. Drivers ask it for work and tell it what happened. No I/O."""
 
-import asyncio
-import time
-from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+import math
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+from accelci.backends.cpu import usable_cores
+from accelci.backends.model import Device
 from accelci.errors import InfrastructureError
-from accelci.events import Progress
-from accelci.execution.gangs.gang import Bell
-from accelci.execution.gangs.preflight import DeviceUnfit, NoTorch
+from accelci.events import Event, Progress
+from accelci.execution.debug import log
+from accelci.execution.diagnosis.port_conflicts import as_port_conflict, found_port_taken, is_port_conflict
+from accelci.execution.model.request import Request
 from accelci.execution.model.work import GangKind, Role, SuiteRun, Test
-from accelci.execution.scheduling.queue import Tests
-from accelci.execution.scheduling.scheduler import Lane
-from accelci.execution.suites.collection import SuiteCollection
-from accelci.execution.suites.launches import run_launch
-from accelci.execution.suites.port_conflicts import cross_connected
-from accelci.execution.suites.pytest_gangs import PytestGang
-from accelci.execution.suites.session import GangSession, Services
-from accelci.execution.threads import in_thread
-from accelci.host.leases import POLL_SECONDS
-from accelci.results import Case, Fault, Outcome
+from accelci.execution.outcomes.recorder import ResultRecorder
+from accelci.execution.outcomes.retries import RetryPolicy
+from accelci.execution.scheduling.collection import Found, JobFacts, SuiteCollection
+from accelci.execution.scheduling.collection_plan import CollectionPlan
+from accelci.execution.scheduling.junit_turns import junit_turns
+from accelci.execution.scheduling.queue import TestQueue, Tests
+from accelci.execution.scheduling.scheduler import Lane, Scheduler
+from accelci.execution.settling import Settler
+from accelci.execution.state import AttemptEnded, GangState, Grant, SuiteState
+from accelci.execution.waiting import now
+from accelci.host.devices import Host
+from accelci.host.leases import Lease
+from accelci.results import Attempt, Case, Fault, Outcome
+from accelci.worker.protocol import Collection, Item, NeedsColdStart, PytestOptions
 
-_TICK_SECONDS = 0.25
-_PORT_CHECK_SECONDS = 2.0
+# After another job has waited this long for devices, gangs make way for it between tests or files.
+_COURTESY_SECONDS = 60.0
+_MAX_FAILED_STARTS = 3
 
 
 class Dispatcher:
-    def __init__(self, services: Services, limit: int, on_tick: Callable[[], None]) -> None:
-        """`limit` is the target's device count."""
-        self.catalogs: dict[SuiteRun, SuiteCollection] = {}
-        self._services = services
-        self._limit = limit
-        self._on_tick = on_tick
-        self._bell = Bell()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._shifts: list[GangSession] = []
-        self._checking = self._torch_is_absent = False
-        self._next_tick = 0.0
-        self._next_port_check = time.monotonic() + _PORT_CHECK_SECONDS
+    """Owns the queue, the recorder, the host's health, and the state of every suite and gang."""
 
-    def assign(self, assignments: Sequence[SuiteRun]) -> None:
-        services = self._services
-        backend = services.host.backend.stack.name
-        for assignment in assignments:
-            suite = assignment.suite
-            for count in suite.nproc or [1]:
-                if not suite.why_not(backend, self._limit, count):
-                    services.host.require(count)
-        for assignment in assignments:
-            suite = assignment.suite
-            if suite.kind == "pytest" and not suite.why_not(backend, self._limit, 0):
-                self.catalog_for(assignment).start()
-            elif assignment.selects(assignment.name):
-                for count in suite.nproc or [0]:
-                    self._assign_launch(assignment, count, suite.why_not(backend, self._limit, count))
+    def __init__(self, request: Request, host: Host, recorder: ResultRecorder) -> None:
+        self.job_start = recorder.origin
+        self.known_failures = request.known_failures
+        self._request = request
+        self._host = host
+        self._recorder = recorder
+        limit = request.limit
+        # Pairing rules can make the widest request tie up more than the target's devices.
+        self.capacity = max(min(limit, len(host.devices)), host.footprint(host.widest(limit)) or 0)
+        self._scheduler: Scheduler[GangKind, Tests] = Scheduler(self.capacity, usable_cores())
+        turns = junit_turns(request.suites, request.workspace)
+        self._queue = TestQueue(self._scheduler, host.footprint, self._recorded_seconds, turns)
+        self._suites: dict[SuiteRun, SuiteState] = {}
+        self._gangs: dict[Grant, GangState] = {}
+        self._settler = Settler(self._suites, self._queue, recorder, host)
+        self._others_waited = 0.0
+        self._fixed_ports_since = math.inf
+        self._last_overlap = -math.inf
 
-    def catalog_for(self, assignment: SuiteRun) -> SuiteCollection:
-        s = self._services
-        widest = s.host.widest(self._limit)
-        catalog = SuiteCollection(
-            assignment, s.record, s.ledger, s.agenda, self._limit, widest, s.launcher.workspace
-        )
-        return self.catalogs.setdefault(assignment, catalog)
+    # For the executor.
 
-    def _assign_launch(self, assignment: SuiteRun, count: int, why_not: str) -> None:
-        name, suite = assignment.name, assignment.suite
-        if why_not:
-            self._services.record.add(
-                Case(suite=name, name=name, nproc=count, outcome=Outcome.NOT_RUN, reason=why_not)
-            )
-        else:
-            recipe = GangKind(assignment, Role.SCRIPT if suite.kind == "script" else Role.SHELL, count)
-            self._services.ledger.enter([Test(name, recipe, suite.timeout)])
+    def start(self) -> None:
+        """Queue the launches and the first collections. Refuses a suite that this host cannot hold."""
+        request, host = self._request, self._host
+        job = JobFacts(host.backend.stack.name, request.limit, request.selection, request.workspace)
+        for suite in request.suites:
+            for count in suite.config.nproc or [1]:
+                if not suite.config.why_not(job.backend, job.limit, count):
+                    host.require(count)
+            plan = CollectionPlan(suite, host.widest(job.limit), host.is_cpu)
+            self._suites[suite] = SuiteState(SuiteCollection(plan, job), RetryPolicy(suite.config.retries))
+        for suite, state in self._suites.items():
+            self._enter(suite, state.collection.launches())
 
-    async def run(self) -> None:
-        services = self._services
-        try:
-            while self._step():
-                busy = services.agenda.scheduler.waiting or services.ledger.suspects
-                await self._bell.wait(time.monotonic() + (POLL_SECONDS if busy else _TICK_SECONDS))
-        finally:
-            services.desk.close()
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
-        for catalog in self.catalogs.values():
-            catalog.finish()
+    def adopt_collection(
+        self, suite: SuiteRun, items: Sequence[Item], options: PytestOptions, dependencies: dict[str, bool]
+    ) -> None:
+        """Take over tests that plain pytest has collected, with the results of those that it has run."""
+        self._suites[suite].options = options
+        self._suites[suite].dependencies += dependencies.items()
+        self._enter(suite, self._suites[suite].collection.adopt(items))
 
-    def _step(self) -> bool:
-        """Whether there is more to do."""
-        services = self._services
-        for task in [task for task in self._tasks if task.done()]:
-            self._tasks.remove(task)
-            task.result()
-        if services.ledger.suspects and not self._checking:
-            self._checking = True
-            self._spawn(self._check_host())
-        self._start_gangs()
-        if time.monotonic() >= self._next_tick:
-            self._tick()
-        return bool(self._tasks or services.agenda.scheduler.waiting)
+    @property
+    def has_waiting_work(self) -> bool:
+        return bool(self._scheduler.waiting or self._settler.pending)
 
-    def _tick(self) -> None:
-        services, record = self._services, self._services.record
-        self._next_tick = time.monotonic() + _TICK_SECONDS
-        services.others_waited = services.desk.longest_wait(services.host.devices)
-        running = [shift.running.name for shift in self._shifts if shift.running]
-        record.emit(Progress(len(record.result.cases), record.known, running))
-        self._part_crossed_gangs()
-        self._on_tick()
+    @property
+    def failures_awaiting_health(self) -> int:
+        return len(self._settler.pending)
 
-    def _part_crossed_gangs(self) -> None:
-        gangs = {s: s.watched for s in self._shifts if s.watched and s.recipe.starts_own_ranks}
-        answers = {shift: gang.ports for shift, gang in gangs.items() if gang.ports}
-        for shift, port in cross_connected(answers).items():
-            shift.break_off(port)
-        if len(gangs) > 1 and time.monotonic() >= self._next_port_check:
-            self._next_port_check = time.monotonic() + _PORT_CHECK_SECONDS
-            for gang in gangs.values():
-                gang.ask_for_ports()
+    def next_lane(self) -> Lane[GangKind, Tests] | None:
+        """Return the lane that should get a gang now, after dropping the work that can no longer run."""
+        self._drop_impossible_work()
+        return self._scheduler.next_lane(now())
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        task.add_done_callback(lambda _: self._bell.ring())
-        self._tasks.add(task)
+    def open_gang(self, lane: Lane[GangKind, Tests], lease: Lease) -> Grant:
+        seat = self._scheduler.seat(lane, now())
+        grant = Grant(lane.key, lease, lane.scouts, self.starts_cold(lane.key.suite))
+        self._gangs[grant] = GangState(seat, deque(seat.unit.work if seat.unit else ()))
+        log.debug("start %r on %s%s", lane.key, [d.id for d in lease.devices], " to collect" * lane.scouts)
+        return grant
 
-    def _start_gangs(self) -> None:
-        services = self._services
-        self._drop_stopped_suites()
-        if services.host.bad:
-            self._give_up_on_what_no_longer_fits()
-        while lane := services.agenda.scheduler.next_lane(time.monotonic()):
-            recipe = lane.key
-            lease = services.host.try_lease(services.desk, recipe.nproc, f"suite {recipe.assignment.name}")
-            if lease is None:
-                if not self._shifts:
-                    services.desk.keep_waiting(services.host.pool(recipe.nproc), recipe.nproc)
-                return
-            shift = GangSession(services, services.agenda.scheduler.seat(lane, time.monotonic()), lease)
-            self._shifts.append(shift)
-            self._spawn(self._serve(shift))
-        services.desk.close()
+    def close_gang(self, grant: Grant) -> None:
+        log.debug("%r has ended", grant.kind)
+        self.leave(grant)
+        if self._overlapped_since(math.inf):
+            self._last_overlap = now()
+        self._scheduler.release(self._gangs.pop(grant).seat)
 
-    def _drop_stopped_suites(self) -> None:
-        agenda = self._services.agenda
-        for lane in agenda.scheduler.waiting:
-            if reason := lane.key.assignment.stopped:
-                self._services.record.abandon(agenda.drop(lane), Outcome.CANCELLED, reason)
+    def health_checked(self, listed: Sequence[Device], failures: int) -> None:
+        """Take in a device listing, then retry, move or fail the `failures` that came before it."""
+        self._host.update_health(listed)
+        self._settler.settle_pending(failures)
 
-    def _give_up_on_what_no_longer_fits(self) -> None:
-        host = self._services.host
-        for lane in self._services.agenda.scheduler.waiting:
-            if (
-                lane.scouts
-                and lane.key.role is not Role.PYTEST_SINGLE
-                and 0 < host.widest(self._limit) < lane.key.nproc
-            ):
-                self._services.agenda.drop(lane)
-                self._services.agenda.scout(
-                    lane.key._replace(role=Role.COLLECT_ONLY, nproc=host.widest(self._limit))
+    def tick(self, others_waited: float) -> None:
+        """Note how long another job has waited for our devices, and announce the progress."""
+        self._others_waited = others_waited
+        running = [gang.running.name for gang in self._gangs.values() if gang.running]
+        self._recorder.emit(Progress(len(self._recorder.result.cases), self._recorder.known, running))
+
+    def finish(self) -> None:
+        """Record what is left of each suite, and its tally. Call after the last gang has ended."""
+        for suite, state in self._suites.items():
+            for case in state.collection.finish():
+                self._recorder.add(case)
+            if 0 < (widest := state.collection.surveyed_width) < self._request.limit:
+                self.note(
+                    f"Tests were collected on only {widest} of {self._request.limit} devices.",
+                    "Any that exist only with more were not found.",
                 )
+            if state.collection.is_complete:
+                self._recorder.declare(suite.name, state.collection.tally())
+
+    def abort(self, host_is_down: str) -> None:
+        """Settle the failures that were waiting for a device listing which will not come."""
+        self._settler.settle_pending(len(self._settler.pending), host_is_down)
+
+    def unmatched_tests(self) -> set[str]:
+        """Return the values of `--test` that named nothing, unless a suite ended before that was known."""
+        states = self._suites.values()
+        matched = {test for state in states for test in state.collection.matched}
+        return (
+            set() if any(state.stopped for state in states) else set(self._request.selection.tests) - matched
+        )
+
+    def options_of(self, suite: SuiteRun) -> PytestOptions:
+        return self._suites[suite].options
+
+    def starts_cold(self, suite: SuiteRun) -> bool:
+        return self._suites[suite].is_cold
+
+    # For drivers, as a gang starts.
+
+    def known_digests(self, suite: SuiteRun) -> tuple[str, ...]:
+        return self._suites[suite].collection.digests
+
+    def collected(self, grant: Grant, ranks: Sequence[Collection]) -> None:
+        """Take in a gang's collection. One that was started to collect goes on to run tests."""
+        suite, gang = self._suites[grant.kind.suite], self._gangs[grant]
+        suite.failed_starts = 0
+        if not grant.kind.suite.for_pytest:
+            suite.options = ranks[0].options
+        self._enter(grant.kind.suite, suite.collection.absorb(grant.kind, ranks))
+        gang.collections = [replace(rank, items=None) for rank in ranks]
+        if grant.scouts:
+            self._scheduler.reseat(gang.seat, self._queue.lane(grant.kind))
+        self.ready(grant)
+
+    def ready(self, grant: Grant) -> None:
+        self._scheduler.ready(self._gangs[grant].seat, now())
+
+    def start_again(self, grant: Grant) -> None:
+        """Have another gang do this one's collection. Its tests go back to the queue as it leaves."""
+        if grant.scouts and not self._gangs[grant].collections:
+            self._queue.collect_with(grant.kind)
+
+    def start_failed(self, grant: Grant, attempt: Attempt, may_be_chance: bool) -> None:
+        """Start the gang again if chance may be to blame, or else end its suite with one failure."""
+        run = grant.kind.suite
+        suite = self._suites[run]
+        suite.failed_starts += not is_port_conflict(attempt)
+        if is_port_conflict(attempt) or (may_be_chance and suite.failed_starts < _MAX_FAILED_STARTS):
+            self.start_again(grant)
+        elif suite.collection.is_speculative(grant.kind):
+            log.debug("%r has no tests, since it cannot start: %s", grant.kind, attempt.failures[0].message)
+            self._enter(run, suite.collection.absorb(grant.kind, []))
+        elif not suite.stopped:
+            self.stop_suite(run, "the suite ended at (pytest start-up)")
+            self.phase_failed(run, "(pytest start-up)", attempt)
+
+    def needs_peers(self, grant: Grant) -> None:
+        """Have whole gangs collect this suite, since a rank that did so alone waited for the others."""
+        self._enter(grant.kind.suite, self._suites[grant.kind.suite].collection.replan(needs_peers=True))
+
+    def needs_cold_start(self, grant: Grant, shadow: NeedsColdStart) -> None:
+        """Start this suite's gangs cold from now on, and do again what this one was doing."""
+        suite, gang = self._suites[grant.kind.suite], self._gangs[grant]
+        if not suite.is_cold:
+            suite.is_cold = True
+            cause = f"Suite '{grant.kind.suite.name}' imports its own {shadow.path}, so it starts cold."
+            self.note(cause, "`warm: false` spares the first try.")
+        gang.claimed.extendleft(filter(None, [gang.running]))
+        gang.running = None
+        self.start_again(grant)
+
+    # For drivers, around each test.
+
+    def peek(self, grant: Grant) -> Test | None:
+        """Return the gang's next test, or None if it should end. Tests that it lacks get a result."""
+        gang, suite = self._gangs[grant], self._suites[grant.kind.suite]
+        while not suite.stopped and not self.has_bad_device(grant) and (test := self._claim(gang)):
+            absence = suite.collection.absence(test, gang.collections)
+            if absence is None:
+                return test
+            gang.claimed.popleft()
+            moment = now() - self.job_start
+            attempt = absence.attempt(moment, moment, grant.lease.devices, grant.kind.processes)
+            self._settler.conclude(AttemptEnded(test, attempt, absence.reason))
+        return None
+
+    def take(self, grant: Grant) -> Test | None:
+        """Return the gang's next test, and count it as running."""
+        gang = self._gangs[grant]
+        gang.running = self.peek(grant) and gang.claimed.popleft()
+        log.debug("%r gets %r", grant.kind, gang.running)
+        return gang.running
+
+    def new_dependencies(self, grant: Grant) -> tuple[tuple[str, bool], ...]:
+        """Return the results, not yet sent to this gang, that pytest-dependency may ask for."""
+        gang, results = self._gangs[grant], self._suites[grant.kind.suite].dependencies
+        sent, gang.dependencies_sent = gang.dependencies_sent, len(results)
+        return tuple(results[sent:])
+
+    def is_retry(self, test: Test) -> bool:
+        return not test.prelude and bool(self._recorder.attempts_of(test))
+
+    def has_failures(self, suite: SuiteRun, unsettled: AttemptEnded | None = None) -> bool:
+        """Whether the suite is red, or will be through an attempt that has not been reported yet."""
+        return self._suites[suite].failures > 0 or bool(unsettled and self._settler.will_stand(unsettled))
+
+    def attempt_ended(self, grant: Grant, ended: AttemptEnded) -> None:
+        gang, test = self._gangs[grant], ended.test
+        gang.running = None
+        earlier = gang.done_in_file if gang.done_in_file and gang.done_in_file[0].file == test.file else []
+        if is_port_conflict(ended.attempt) and not test.prelude:
+            self._recorder.note_retry(test, ended.attempt)
+            gang.claimed.appendleft(test)
+            # What the file's earlier tests left behind may be the real cause, so they run again too.
+            self._leave(gang, [replace(each, prelude=True) for each in earlier if not grant.kind.has_ranks])
+        elif test.chain and ended.gang_is_usable and self._settler.retry_in_place(ended):
+            gang.claimed.appendleft(test)  # the chain's later tests need this process, and must wait
+        else:
+            gang.done_in_file = earlier
+            earlier.append(test)
+            self._settler.conclude(ended)
+
+    def leave(self, grant: Grant) -> None:
+        """Take back the tests that the gang has claimed and not started."""
+        self._leave(self._gangs[grant], [])
+
+    # For drivers and monitors, at any time.
+
+    def phase_failed(self, suite: SuiteRun, name: str, attempt: Attempt) -> None:
+        """Record a failure around the tests, such as that of a session hook."""
+        self._recorder.add_phase_failure(suite.name, name, attempt)
+
+    def stop_suite(self, suite: SuiteRun, reason: str) -> None:
+        self._suites[suite].stopped = self._suites[suite].stopped or reason
+
+    def announce(self, event: Event) -> None:
+        self._recorder.emit(event)
+
+    def note(self, cause: str, fix: str) -> None:
+        """Record something that the job has worked around."""
+        self._recorder.fault(Fault(cause=cause, fix=fix))
+
+    def has_bad_device(self, grant: Grant) -> bool:
+        return any(device.key in self._host.unfit for device in grant.lease.devices)
+
+    def devices_failed(self, devices: Iterable[tuple[Device, str]]) -> None:
+        for device, reason in devices:
+            self._host.mark_unfit(device, reason)
+
+    def wants_fixed_ports(self, grant: Grant) -> bool:
+        """Whether a fixed port in this gang would change how its suite is run."""
+        return self._fixed_ports_since == math.inf and self._queue.has_room_for_two(grant.kind)
+
+    def serialize_fixed_port_tests(self, because: str) -> None:
+        if self._fixed_ports_since == math.inf:
+            self._fixed_ports_since = now()
+            self._queue.serialize_fixed_port_tests()
+            cause = f"{because}, so tests that start their own ranks now run one at a time."
+            self.note(cause, "Use MASTER_PORT, not a fixed port, to run them side by side.")
+
+    def mark_port_conflict(self, grant: Grant, name: str, attempt: Attempt) -> Attempt:
+        """Return the attempt, marked if it failed for a port that a gang beside it had."""
+        started = self.job_start + attempt.start
+        ran_beside = started < self._fixed_ports_since and self._overlapped_since(started)
+        if not (
+            grant.kind.starts_own_ranks and ran_beside and found_port_taken(attempt, grant.lease.ports.master)
+        ):
+            return attempt
+        self.serialize_fixed_port_tests(f"{name} found a port taken")
+        return as_port_conflict(attempt)
+
+    def _recorded_seconds(self, test: Test) -> float | None:
+        return self._request.timings.get(
+            self._request.job.target, test.kind.suite.name, test.name, test.kind.nproc
+        )
+
+    def _enter(self, run: SuiteRun, found: Iterable[Found]) -> None:
+        tests = []
+        for each in found:
+            if isinstance(each, Case):
+                self._settler.record(run, each)
             else:
-                self._drop_if_unfit(lane)
+                tests.append(each)
+        self._recorder.expect(tests)
+        self._queue.add(tests)
+        for kind in self._suites[run].collection.due():
+            log.debug("%r must collect", kind)
+            self._queue.collect_with(kind)
+        self._drop_impossible_work()
 
-    def _drop_if_unfit(self, lane: Lane[GangKind, Tests]) -> None:
-        services = self._services
-        try:
-            services.host.require(lane.key.nproc)
-        except InfrastructureError as error:
-            services.record.fault(Fault(cause=error.cause, fix=error.fix, fatal=True))
-            services.record.abandon(services.agenda.drop(lane), Outcome.INFRASTRUCTURE, error.cause)
+    def _claim(self, gang: GangState) -> Test | None:
+        must_make_way = self._others_waited >= _COURTESY_SECONDS
+        if not gang.claimed and not gang.is_leaving:
+            unit = self._scheduler.advance(gang.seat, now(), may_stay=not must_make_way)
+            gang.claimed.extend(unit.work if unit else ())
+            gang.is_leaving = unit is None
+        test = gang.claimed[0] if gang.claimed else None
+        last = gang.running or next(iter(gang.done_in_file), None)
+        # A chain can be a whole suite, so it makes way where other work would.
+        if must_make_way and test and last and (test.kind.has_ranks or test.file != last.file):
+            return None
+        return test
 
-    async def _serve(self, shift: GangSession) -> None:
-        try:
-            await self._preflight(shift)
-            if shift.assignment in self.catalogs:
-                await PytestGang(shift, self.catalogs[shift.assignment]).run()
-            else:
-                await run_launch(shift)
-        except DeviceUnfit:
-            shift.scout_again()
-        finally:
-            shift.leave()
-            shift.lease.release()
-            self._services.agenda.release(shift.seat)
-            self._shifts.remove(shift)
+    def _leave(self, gang: GangState, preludes: list[Test]) -> None:
+        gang.is_leaving = True
+        self._scheduler.advance(gang.seat, now(), may_stay=False)
+        claimed, gang.claimed = list(gang.claimed), deque()
+        self._queue.put_back(claimed, preludes)
 
-    async def _preflight(self, shift: GangSession) -> None:
-        recipe = shift.recipe
-        counts_itself = recipe.role is Role.PYTEST_RANKS and not recipe.own_group
-        if self._torch_is_absent and recipe.role is Role.SHELL:
-            return
-        try:
-            await self._services.preflight.ensure(shift.lease, shift.assignment.suite.env, counts_itself)
-        except NoTorch:
-            if recipe.role is not Role.SHELL:
-                raise
-            # A command may bring its own environment, as tox and uv do.
-            self._torch_is_absent = True
-            cause = (
-                f"{self._services.launcher.python} has no torch, so the devices were not tried before use."
-            )
-            self._services.record.fault(Fault(cause=cause, fix="Name the tests' interpreter with `python:`."))
+    def _overlapped_since(self, moment: float) -> bool:
+        """Whether two gangs that start their own ranks have run side by side since then."""
+        return sum(grant.kind.starts_own_ranks for grant in self._gangs) > 1 or self._last_overlap > moment
 
-    async def _check_host(self) -> None:
-        """One listing answers for every failure that came before it."""
-        host, ledger = self._services.host, self._services.ledger
-        count = len(ledger.suspects)
-        host.compare(await in_thread(lambda: host.backend.discover(host.env)))
-        for _ in range(count):
-            ledger.settle(ledger.suspects.pop(0))
-        self._checking = False
+    def _drop_impossible_work(self) -> None:
+        """Give results to the tests of stopped suites, and to those that are wider than the host now is."""
+        while True:
+            lanes = self._scheduler.waiting
+            too_wide = {n for n in {lane.key.nproc for lane in lanes} if self._host.footprint(n) is None}
+            impossible = (e for e in lanes if e.key.nproc in too_wide or self._suites[e.key.suite].stopped)
+            if (lane := next(impossible, None)) is None:
+                return
+            self._drop(lane)
+
+    def _drop(self, lane: Lane[GangKind, Tests]) -> None:
+        log.debug("drop the work for %r", lane.key)
+        run, tests, widest = lane.key.suite, self._queue.drop(lane), self._host.widest(self._request.limit)
+        suite = self._suites[run]
+        if suite.stopped:
+            self._settler.abandon(tests, Outcome.CANCELLED, suite.stopped)
+        elif lane.scouts and lane.key.role is not Role.PYTEST_SINGLE and widest:
+            self._enter(run, suite.collection.replan(widest))
+        else:
+            try:
+                self._host.require(lane.key.nproc)
+            except InfrastructureError as error:
+                self._recorder.fault(Fault(cause=error.cause, fix=error.fix, fatal=True))
+                self._settler.abandon(tests, Outcome.INFRASTRUCTURE, error.cause)

@@ -5,44 +5,48 @@ import contextlib
 import os
 import signal
 import socket
-import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import cast
 
 from accelci.backends.model import Backend, Environment
 from accelci.containers import runs_in_place
-from accelci.errors import AccelciError, InfrastructureError, UsageError, refusal
+from accelci.errors import AccelciError, InfrastructureError, UsageError, os_fault
 from accelci.events import Event, JobStarted, Listener, Printed, WaitingForDevices
+from accelci.execution import debug
 from accelci.execution.dispatcher import Dispatcher
+from accelci.execution.executor import Executor
 from accelci.execution.gangs.container import Container
+from accelci.execution.gangs.gang import REPORT_IT
 from accelci.execution.gangs.interpreters import preflight_timeout, warm_up
 from accelci.execution.gangs.launcher import Launcher
 from accelci.execution.gangs.logs import Logs
-from accelci.execution.gangs.preflight import Preflight, check_disks
+from accelci.execution.gangs.preflight import check_disks
 from accelci.execution.gangs.sites import BARE_METAL, Site
 from accelci.execution.gangs.zygotes import Zygotes
 from accelci.execution.model.request import Request
 from accelci.execution.outcomes.recorder import ResultRecorder
-from accelci.execution.outcomes.retries import RetryPolicy
-from accelci.execution.scheduling.queue import TestQueue
 from accelci.execution.suites.replays import Spool
-from accelci.execution.suites.session import Services
 from accelci.execution.suites.setup import run_setup
-from accelci.execution.threads import in_thread
+from accelci.execution.waiting import in_thread
+from accelci.github.variables import current_commit, run_attempt
 from accelci.host.devices import Host
-from accelci.host.leases import PARENT_VARIABLE, LeaseDesk
+from accelci.host.leases import PARENT_VARIABLE, LeaseQueue
+from accelci.host.scratch import scratch_folder
 from accelci.results import Fault, JobResult, Outcome
 from accelci.worker.process.gang_parent import CLEAN_UP_SECONDS
 from accelci.worker.process.processes import STOP_SIGNALS
 
-# GitHub sends a second signal 7.5 s after the first. Keepers finish the clean-up even if we have gone.
+# GitHub sends a second signal 7.5 s after the first. The gangs' parents clean up even if we have gone.
 _CANCEL_SECONDS = 5.0
 _CHECKPOINT_SECONDS = 1.0
 
 
 class Supervisor:
+    """Runs one job in an event loop. It owns the scratch folder, zygotes, container and signals."""
+
     def __init__(
         self, request: Request, listener: Listener, directory: Path, save: Callable[[JobResult], None]
     ) -> None:
@@ -55,16 +59,18 @@ class Supervisor:
             axes=job.axes,
             shard=job.shard,
             runner=os.environ.get("RUNNER_NAME") or socket.gethostname(),
-            commit=job.commit or os.environ.get("GITHUB_SHA", ""),
+            commit=job.commit or current_commit(),
             run_id=os.environ.get("GITHUB_RUN_ID", ""),
-            run_attempt=int(os.environ.get("GITHUB_RUN_ATTEMPT") or 1),
+            run_attempt=run_attempt(),
             started=time.time(),
-            suites=[assignment.name for assignment in request.assignments],
+            suites=[suite.name for suite in request.suites],
+            only_tests=list(request.selection.tests),
+            collected={},
         )
         self.signal = 0
         self.request = request
         self._listeners = [listener]
-        self._record = ResultRecorder(self.result, self._emit, request.judge)
+        self._recorder = ResultRecorder(self.result, self._emit, request.known_failures)
         self._logs = Logs(directory, self._abort)
         self.result.logs = self._logs.titles
         self._save = save
@@ -73,15 +79,15 @@ class Supervisor:
         self._zygotes: list[Zygotes] = []
         self._container: Container | None = None
         self._out_of_time = False
-        self._ledger: RetryPolicy | None = None
+        self._dispatcher: Dispatcher | None = None
         self._error: BaseException | None = None
 
     def run(self, zygotes: Zygotes | None = None) -> JobResult:
-        """`zygotes` is from an earlier `warm_up`. Raises UsageError only once the result is complete."""
+        """Run the job, with `zygotes` from `warm_up`. Raises UsageError only once the result is saved."""
         self._zygotes += filter(None, [zygotes])
         try:
-            with tempfile.TemporaryDirectory(prefix="accelci-", ignore_cleanup_errors=True) as scratch:
-                self._scratch = Path(scratch)
+            debug.configure(os.environ)
+            with scratch_folder() as self._scratch:
                 try:
                     with _handlers_restored():
                         asyncio.run(self._run_until_stopped())
@@ -92,24 +98,24 @@ class Supervisor:
                         self._container.close(in_a_hurry=self._out_of_time)
         except Exception as error:
             self._error = self._error or error
-        self._close_books()
+        self._complete_result()
         return self.result
 
-    async def work(self, engine: Dispatcher, services: Services) -> None:
-        spool = Spool(self._scratch)
-        self._listeners.append(spool)
-        for assignment in self.request.assignments:
-            if assignment.suite.kind == "pytest":
-                spool.open(assignment.name)
-        engine.assign(self.request.assignments)
-        await engine.run()
-        if self.request.unmatched and not any(a.stopped for a in self.request.assignments):
+    async def work(self, executor: Executor) -> None:
+        """Run the suites, once the host and the interpreter are ready."""
+        spools = [
+            Spool(suite, self._scratch) for suite in self.request.suites if suite.config.kind == "pytest"
+        ]
+        self._listeners += spools
+        executor.dispatcher.start()
+        await executor.run()
+        if unmatched := executor.dispatcher.unmatched_tests():
             raise UsageError(
-                f"No test matches {', '.join(sorted(self.request.unmatched))}.",
+                f"No test matches {', '.join(sorted(unmatched))}.",
                 "Give an id as accelci prints it, which is relative to pytest's root folder.",
             )
-        for catalog in engine.catalogs.values():
-            await spool.replay(catalog, services.launcher, self._record)
+        for spool in spools:
+            await spool.replay(executor.dispatcher, executor.launcher)
 
     def stop(self, number: int = signal.SIGINT) -> None:
         if not self.signal:
@@ -146,7 +152,7 @@ class Supervisor:
             self._error = self._error or error
 
     async def _run(self) -> None:
-        request, record = self.request, self._record
+        request, recorder = self.request, self._recorder
         self._checkpoint()
         disks = [request.workspace, self._scratch, self._logs.directory]
         check_disks(disks)
@@ -158,8 +164,10 @@ class Supervisor:
             host = await self._find_host(request.env)
             site, env, lease_env = await self._enter_container(host)
         if request.setup:
-            self._zygotes.append(Zygotes(site, "", request.backend, env, with_pytest=False))
-            exported = await run_setup(request.setup, request.setup_timeout, self._launcher(), record)
+            self._zygotes.append(
+                Zygotes(site, "", request.backend, env, request.workspace, with_pytest=False)
+            )
+            exported = await run_setup(request.setup, request.setup_timeout, self._launcher(), recorder)
             if exported is None:
                 return
             env = exported
@@ -168,31 +176,27 @@ class Supervisor:
         launcher = self._launcher()
         self.result.software = launcher.software
         host = host or await self._find_host(launcher.env)  # `setup` may have put the vendor's tool on PATH
-        agenda = TestQueue(host, request.limit, request.timings, request.job.target)
-        self.result.capacity = agenda.scheduler.capacity
-        self._ledger = RetryPolicy(record, agenda, host)
-        desk = self._desk({**host.env, **lease_env})
-        services = Services(
-            host, desk, launcher, Preflight(host, launcher), agenda, record, self._ledger, disks
-        )
-        await self.work(Dispatcher(services, request.limit, self._tick), services)
+        self._dispatcher = Dispatcher(request, host, recorder)
+        self.result.capacity = self._dispatcher.capacity
+        lease_queue = self._lease_queue({**host.env, **lease_env})
+        await self.work(Executor(self._dispatcher, host, lease_queue, launcher, disks, self._tick))
 
     async def _find_host(self, env: Environment) -> Host:
-        request, record = self.request, self._record
+        request, recorder = self.request, self._recorder
         faults: list[Fault] = []
         host = await in_thread(lambda: Host(request.backend, env, request.limit, faults.append))
-        host.on_fault = record.fault
+        host.on_fault = recorder.fault
         self.result.capacity = min(request.limit, len(host.devices))
         self.result.devices = {device.id: device.name for device in host.devices}
-        record.emit(JobStarted(self.result))
+        recorder.emit(JobStarted(self.result))
         for fault in faults:
-            record.fault(fault)
+            recorder.fault(fault)
         host.require_promised(request.promised, request.job.target)
         host.require(1)
         return host
 
     async def _enter_container(self, host: Host) -> tuple[Site, Environment, Environment]:
-        """The container, its environment, and what makes our leases parts of the container's."""
+        """Start the container. Returns it, its environment, and the variable that divides its lease."""
         request, loop = self.request, asyncio.get_running_loop()
 
         def say(text: str) -> None:
@@ -200,7 +204,9 @@ class Supervisor:
 
         container = self._container = Container(request, self._scratch)
         await in_thread(lambda: container.fetch(say))
-        lease = await host.lease(self._desk(host.env), host.widest(request.limit), f"job {request.job.id}")
+        lease = await host.lease(
+            self._lease_queue(host.env), host.widest(request.limit), f"job {request.job.id}"
+        )
         host.narrow_to(lease)
         container.guard(lease)
         timeout = preflight_timeout(request.env)
@@ -208,37 +214,50 @@ class Supervisor:
         request.backend = cast(Backend, backend)
         return container, env, {PARENT_VARIABLE: lease.for_children}
 
-    def _desk(self, env: Environment) -> LeaseDesk:
-        return LeaseDesk(env, self.request.lease_timeout, lambda text: self._emit(WaitingForDevices(text)))
+    def _lease_queue(self, env: Environment) -> LeaseQueue:
+        return LeaseQueue(env, self.request.lease_timeout, lambda text: self._emit(WaitingForDevices(text)))
 
     def _launcher(self) -> Launcher:
         timeout = preflight_timeout(self.request.env)
-        return Launcher(self._zygotes[-1], self.request.workspace, self._scratch, self._logs, timeout)
+        return Launcher(
+            self._zygotes[-1],
+            self.request.workspace,
+            self._scratch,
+            self._logs,
+            timeout,
+            self._recorder.fault,
+        )
 
     def _tick(self) -> None:
         if time.monotonic() >= self._next_checkpoint and len(self.result.cases) != self._saved:
             self._checkpoint()
 
     def _checkpoint(self) -> None:
-        """Even SIGKILL then leaves what had finished, marked as incomplete."""
+        """Save the results so far, marked as incomplete, so that even SIGKILL leaves them."""
         started = time.monotonic()
         self._saved = len(self.result.cases)
-        self.result.duration = round(started - self._record.origin, 3)
+        self.result.duration = round(started - self._recorder.origin, 3)
         self._save(self.result)
         self._next_checkpoint = started + max(_CHECKPOINT_SECONDS, 50 * (time.monotonic() - started))
 
-    def _close_books(self) -> None:
-        record, error = self._record, self._error
+    def _complete_result(self) -> None:
+        recorder, error = self._recorder, self._error
         if isinstance(error, OSError):
-            error = refusal(error)
-        down = error.cause if isinstance(error, InfrastructureError) else ""
+            error = os_fault(error)
+        down = ""
         if isinstance(error, InfrastructureError):
-            record.fault(Fault(cause=error.cause, fix=error.fix, fatal=True))
-        while self._ledger and self._ledger.suspects:
-            self._ledger.settle(self._ledger.suspects.pop(0), down)
+            down = error.cause
+            recorder.fault(Fault(cause=error.cause, fix=error.fix, fatal=True))
+        elif error and not isinstance(error, AccelciError):
+            down = f"accelci has crashed: {error!r}."
+            detail = "".join(traceback.format_exception(error))
+            recorder.fault(Fault(cause=down, fix=REPORT_IT, fatal=True, detail=detail))
+        if self._dispatcher:
+            self._dispatcher.abort(down)
         reason = f"the run got {signal.Signals(self.signal).name}" if self.signal else "the run ended early"
-        record.abandon(record.open, Outcome.CANCELLED, reason)
-        self.result.duration = round(time.monotonic() - record.origin, 3)
+        for test in recorder.open_tests:
+            recorder.abandon(test, Outcome.CANCELLED, reason)
+        self.result.duration = round(time.monotonic() - recorder.origin, 3)
         self.result.finished = not self.signal and (error is None or bool(down))
         if error and not down:
             self._save(self.result)
@@ -247,7 +266,7 @@ class Supervisor:
 
 @contextlib.contextmanager
 def _handlers_restored() -> Iterator[None]:
-    """asyncio resets signals to their defaults. A late one would then cost the results."""
+    """Restore the signal handlers, which asyncio resets. A late signal would otherwise cost the results."""
     before = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
         yield

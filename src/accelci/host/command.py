@@ -15,7 +15,7 @@ from accelci.host.leases import Lease
 from accelci.worker.channel import Channel
 from accelci.worker.process import processes
 from accelci.worker.process.gang_parent import CLEAN_UP_SECONDS, GangParent
-from accelci.worker.process.rank import replace_process
+from accelci.worker.protocol import RankExited
 
 _SENT_BY_TERMINAL = 0x80  # SI_KERNEL
 _RENEW_SECONDS = 1.0
@@ -24,17 +24,18 @@ _RENEW_SECONDS = 1.0
 def run_under(host: Host, lease: Lease, argv: Sequence[str]) -> int:
     """Run the command, and release the lease once all its processes are gone. Returns its exit code."""
     env = without_credentials(host.env)
-    ours, theirs = (Channel(end.detach()) for end in socket.socketpair())
+    our_end, their_end = socket.socketpair()
+    ours = Channel(our_end.detach())
     group = os.getpgrp()
 
     def command() -> int:
         os.setpgid(0, group)  # back in the terminal's foreground
         for fd in lease.file_fds:  # it may start a sandbox
             os.set_inheritable(fd, True)
-        replace_process(argv, under_lease(env, host.backend, lease))
+        processes.replace_process(argv, under_lease(env, host.backend, lease))
 
     def gang_parent() -> int:
-        parent = GangParent(theirs)
+        parent = GangParent(Channel(their_end.detach()))
         parent.start(command)
         return parent.keep(lease.fds)
 
@@ -49,7 +50,7 @@ def run_under(host: Host, lease: Lease, argv: Sequence[str]) -> int:
     inherited = processes.descendants() if processes.reap()[1] else {}
     processes.adopt_orphans()
     guard_pid = processes.fork(guard)
-    theirs.close()
+    their_end.close()
     if stopped_by := _wait_for_end(guard_pid, stops, lease):
         ours.close()
         _wait_for_clean_up(guard_pid)
@@ -59,7 +60,9 @@ def run_under(host: Host, lease: Lease, argv: Sequence[str]) -> int:
     lease.release()
     if stopped_by:
         return 128 + stopped_by
-    code: int = (ours.receive() or {}).get("code", -signal.SIGKILL)
+    code = next(
+        (each.code for each in iter(ours.receive, None) if isinstance(each, RankExited)), -signal.SIGKILL
+    )
     return code if code >= 0 else 128 - code
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 from accelci import backends
 from accelci.backends.cpu import virtual_devices
-from accelci.backends.masks import joined
+from accelci.backends.masks import device_ids
 from accelci.backends.model import Backend, Device, Environment, Health
 from accelci.config.model import MAX_DEVICES
 from accelci.errors import InfrastructureError
-from accelci.host.leases import POLL_SECONDS, Lease, LeaseDesk, held_by_parent, holder_of
+from accelci.host.leases import POLL_SECONDS, Lease, LeaseQueue, held_by_parent, holder_of
 from accelci.host.placement import footprint, place
 from accelci.results import Fault
 
@@ -70,13 +70,13 @@ class Host:
         self.env = env
         self.is_cpu = backend.stack.name == "cpu"
         self.on_fault = on_fault
-        self.bad: dict[str, str] = {}  # a device's key, and why it is unfit
+        self.unfit: dict[str, str] = {}  # a device's key, and why it is unfit
         self._busy: set[str] = set()
         self._in_container = False
         found = virtual_devices(MAX_DEVICES) if self.is_cpu else list(listed or backend.discover(env))
         self.devices = held_by_parent(found, env) or (found[:cpu_devices] if self.is_cpu else found)
         self.pairing = backend.pairing(self.devices, env)
-        self.compare(self.devices)
+        self.update_health(self.devices)
         self._check_outside_use()
 
     def narrow_to(self, lease: Lease) -> None:
@@ -90,7 +90,7 @@ class Host:
 
     def pool(self, count: int) -> list[Device]:
         """List the devices that a request may get: busy ones only if the idle ones cannot meet it."""
-        usable = [device for device in self.devices if device.key not in self.bad]
+        usable = [device for device in self.devices if device.key not in self.unfit]
         idle = [device for device in usable if device.key not in self._busy]
         return usable if footprint(idle, count, self.pairing) is None else idle
 
@@ -100,32 +100,34 @@ class Host:
     def widest(self, limit: int) -> int:
         return next((count for count in range(limit, 0, -1) if self.footprint(count)), 0)
 
-    def try_lease(self, desk: LeaseDesk, count: int, purpose: str, *, waiting: bool = False) -> Lease | None:
+    def try_lease(
+        self, lease_queue: LeaseQueue, count: int, purpose: str, *, waiting: bool = False
+    ) -> Lease | None:
         """Take a lease now, or join the queue.
 
         `waiting` says that the caller has nothing else to do. The wait is then reported, and can time out.
         """
         size, pool = self.require(count), self.pool(count)
-        lease = desk.try_lease(pool, count, lambda free: place(free, size, self.pairing), purpose)
+        lease = lease_queue.try_lease(pool, count, lambda free: place(free, size, self.pairing), purpose)
         if lease:
             lease.in_container = self._in_container
         elif waiting:
-            desk.keep_waiting(pool, count)
+            lease_queue.keep_waiting(pool, count)
         return lease
 
-    def wait_for_lease(self, desk: LeaseDesk, count: int, purpose: str) -> Lease:
+    def wait_for_lease(self, lease_queue: LeaseQueue, count: int, purpose: str) -> Lease:
         """Block until the devices are leased, or the wait times out."""
-        with contextlib.closing(desk):
-            while (lease := self.try_lease(desk, count, purpose, waiting=True)) is None:
+        with contextlib.closing(lease_queue):
+            while (lease := self.try_lease(lease_queue, count, purpose, waiting=True)) is None:
                 time.sleep(POLL_SECONDS)
         return lease
 
-    async def lease(self, desk: LeaseDesk, count: int, purpose: str) -> Lease:
+    async def lease(self, lease_queue: LeaseQueue, count: int, purpose: str) -> Lease:
         """Do as `wait_for_lease`, in an event loop."""
         import asyncio  # `accelci exec` starts sooner without it
 
-        with contextlib.closing(desk):
-            while (lease := self.try_lease(desk, count, purpose, waiting=True)) is None:
+        with contextlib.closing(lease_queue):
+            while (lease := self.try_lease(lease_queue, count, purpose, waiting=True)) is None:
                 await asyncio.sleep(POLL_SECONDS)
         return lease
 
@@ -149,30 +151,30 @@ class Host:
             raise InfrastructureError(f"{need}, but {unfit}.", "Reset or free the device, then run again.")
         raise InfrastructureError(
             f"{need}, but this hardware's pairing rules allow no such group among devices "
-            f"{joined(self.devices)}.",
+            f"{device_ids(self.devices)}.",
             "Offer whole rings or modules in the inherited mask.",
         )
 
-    def condemn(self, device: Device, reason: str) -> None:
+    def mark_unfit(self, device: Device, reason: str) -> None:
         """Stop using a device, and report that once."""
-        if device.key not in self.bad:
-            self.bad[device.key] = reason
+        if device.key not in self.unfit:
+            self.unfit[device.key] = reason
             self._report(device, reason, "Reset or free the device.")
 
-    def compare(self, listed: Sequence[Device]) -> None:
+    def update_health(self, listed: Sequence[Device]) -> None:
         """Stop using the devices that a newer listing shows as gone, renumbered or unhealthy."""
         for device in self.devices:
             if reason := _change(device, listed):
-                self.condemn(device, reason)
+                self.mark_unfit(device, reason)
 
     def why_unfit(self, device: Device) -> str:
         """Say why a device from an earlier listing can no longer be used. Empty if it can."""
-        reason = _change(device, self.devices) or self.bad.get(device.key)
+        reason = _change(device, self.devices) or self.unfit.get(device.key)
         return f"{self.label(device)} {reason}" if reason else ""
 
     def describe_unfit(self) -> str:
         """Name each unfit device with its reason. Empty if there is none."""
-        return "; ".join(f"{self.label(d)} {self.bad[d.key]}" for d in self.devices if d.key in self.bad)
+        return "; ".join(f"{self.label(d)} {self.unfit[d.key]}" for d in self.devices if d.key in self.unfit)
 
     def _describe_count(self) -> str:
         masks = backends.inherited_masks(self.backend, self.env)
@@ -190,7 +192,7 @@ class Host:
             # Look again: the first listing may have caught the last moments of another job's gang.
             for key, device in used_by_others(self.backend.discover(self.env)).items():
                 if key in suspects and _share_used(device) >= _FULL:
-                    self.condemn(device, _occupation(device))
+                    self.mark_unfit(device, _occupation(device))
                 elif key in suspects:
                     self._busy.add(key)
                     self._report(device, _occupation(device), "It is used only if a test fits nowhere else.")

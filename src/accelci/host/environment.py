@@ -3,16 +3,13 @@
 import os
 import re
 from collections.abc import Container, Mapping
-from pathlib import Path
 
-import accelci
-from accelci.backends.masks import joined
+from accelci.backends.masks import device_ids
 from accelci.backends.model import Backend, EnvChanges, Environment
 from accelci.host.leases import PARENT_VARIABLE, Lease
 from accelci.host.survivors import IDS_VARIABLE
+from accelci.worker import site
 from accelci.worker.registry import RANK_VARIABLES
-
-SITE_DIRECTORY = Path(accelci.__file__).parent / "worker" / "site"
 
 _CREDENTIALS = re.compile(r"(GITHUB|GH|GH_ENTERPRISE|GITHUB_ENTERPRISE|RUNNER)_TOKEN|ACTIONS_.*|INPUT_.*")
 # Whoever can write these files can run code in the job's later steps.
@@ -60,8 +57,14 @@ def run_defaults(cores_per_device: int, hash_seed: int) -> dict[str, str]:
 
 
 def with_worker_path(env: Environment) -> dict[str, str]:
-    others = [entry for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry != str(SITE_DIRECTORY)]
-    return {**env, "PYTHONPATH": os.pathsep.join(filter(None, [str(SITE_DIRECTORY), *others]))}
+    """Put the worker's `sitecustomize` first on PYTHONPATH."""
+    others = [entry for entry in python_path(env) if entry != site.DIRECTORY]
+    return {**env, "PYTHONPATH": os.pathsep.join([site.DIRECTORY, *others])}
+
+
+def python_path(env: Environment) -> list[str]:
+    """Return the entries of PYTHONPATH. An empty one among them means the working directory."""
+    return env["PYTHONPATH"].split(os.pathsep) if env.get("PYTHONPATH") else []
 
 
 def read_on_import(env: Environment, seen: Container[str] = ()) -> dict[str, str]:
@@ -83,7 +86,7 @@ def under_lease(env: Environment, backend: Backend, lease: Lease) -> dict[str, s
             **ours,
             "ACCELCI_PORT_VARIABLES": ",".join(ours) or None,
             "ACCELCI_BACKEND": backend.stack.name,
-            "ACCELCI_DEVICES": joined(lease.devices),
+            "ACCELCI_DEVICES": device_ids(lease.devices),
             PARENT_VARIABLE: lease.for_children,
             IDS_VARIABLE: f"{env.get(IDS_VARIABLE, '')} {lease.id}".lstrip(),
             "MASTER_ADDR": "127.0.0.1",

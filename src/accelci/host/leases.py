@@ -195,7 +195,7 @@ class Lease:
         self.ports.guard.close()
 
 
-class LeaseDesk:
+class LeaseQueue:
     """Takes leases for one process, in the host's order. It owns that process's ticket and its time-out."""
 
     def __init__(self, env: Environment, timeout: float, say: Callable[[str], None]) -> None:

@@ -1,6 +1,5 @@
 """pytest's entry point. With no `nproc` test in the run, nothing beyond the markers is ever imported."""
 
-import contextlib
 import functools
 import os
 import sys
@@ -16,6 +15,8 @@ if TYPE_CHECKING:
     from accelci.pytest_plugin.head_start import HeadStart
 
 _HEAD_START: "pytest.StashKey[HeadStart]" = pytest.StashKey()
+_MARKED_FILES = pytest.StashKey[set[str]]()
+_CACHE_KEY = "accelci/marked-files"
 
 
 @functools.cache
@@ -41,17 +42,28 @@ def _runs_here(config: pytest.Config) -> bool:
     return not config.option.collectonly and not is_worker
 
 
+def _marked_last_time(config: pytest.Config) -> set[str]:
+    if _MARKED_FILES not in config.stash:
+        cache = getattr(config, "cache", None)
+        config.stash[_MARKED_FILES] = set(cache.get(_CACHE_KEY, []) if cache else [])
+    return config.stash[_MARKED_FILES]
+
+
+def _head_start(config: pytest.Config) -> "HeadStart":
+    if _HEAD_START not in config.stash:
+        from accelci.pytest_plugin.head_start import HeadStart
+
+        config.stash[_HEAD_START] = HeadStart(config)
+        config.add_cleanup(config.stash[_HEAD_START].close)
+    return config.stash[_HEAD_START]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> None:
-    """Before the file is imported, so that the ranks' torch loads while this process loads its own."""
+    """Start the ranks' import of torch beside this process's own, if this file had marked tests last time."""
     config = parent.config
-    if _HEAD_START not in config.stash and sys.platform == "linux" and _runs_here(config):
-        with contextlib.suppress(OSError):  # pytest reports it
-            if plugin.mentions_marker(module_path):
-                from accelci.pytest_plugin.head_start import HeadStart
-
-                config.stash[_HEAD_START] = head_start = HeadStart(config.invocation_params)
-                config.add_cleanup(head_start.close)
+    if str(module_path) in _marked_last_time(config) and sys.platform == "linux" and _runs_here(config):
+        _head_start(config)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -66,5 +78,8 @@ def pytest_runtestloop(session: pytest.Session) -> bool | None:
         )
     from accelci.pytest_plugin.under_pytest import run_session
 
-    run_session(session, config.stash.get(_HEAD_START, None))
+    if cache := getattr(config, "cache", None):
+        files = {str(item.path) for item in session.items if plugin.width_of(item)}
+        cache.set(_CACHE_KEY, sorted(files | _marked_last_time(config)))
+    run_session(session, _head_start(config))
     return True

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -14,13 +15,16 @@ from accelci.execution.model.work import SuiteRun
 from accelci.host.devices import local_devices
 from accelci.host.environment import for_tests
 from accelci.job import JobSpec
+from accelci.worker.pytest_side.third_party import seed_in_use
 
 
 class HeadStart:
-    def __init__(self, invocation: pytest.Config.InvocationParams) -> None:
+    """Starts the zygote early, and owns it until the marked tests run."""
+
+    def __init__(self, config: pytest.Config) -> None:
         self._ready: tuple[Request, Zygotes] | AccelciError
         try:
-            request = _request(invocation)
+            request = _request(config)
             self._ready = request, warm_up(request, request.env)
         except AccelciError as error:  # it matters only if a marked test is selected after all
             self._ready = error
@@ -35,14 +39,17 @@ class HeadStart:
             self._ready[1].close(timeout=1)
 
 
-def _request(invocation: pytest.Config.InvocationParams) -> Request:
+def _request(config: pytest.Config) -> Request:
+    invocation = config.invocation_params
     backend, devices = local_devices(os.environ)
     arguments = [str(argument) for argument in invocation.args]
+    suite = SuiteRun("pytest", Suite(pytest=""), arguments, for_pytest=True)
+    seed = seed_in_use(config)
     return Request(
         job=JobSpec(id=backend.stack.name, target=backend.stack.name),
         backend=backend,
         limit=min(MAX_DEVICES, len(devices) or 1),
-        assignments=[SuiteRun("pytest", Suite(pytest=""), arguments, for_pytest=True)],
+        suites=[suite if seed is None else replace(suite, seed=seed)],
         env=for_tests(os.environ),
         python=sys.executable,
         workspace=invocation.dir,

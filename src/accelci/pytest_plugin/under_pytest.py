@@ -1,42 +1,65 @@
 """Plain `pytest`: marked tests go through the engine, and their results come back as pytest's own reports."""
 
+import itertools
 import signal
-import tempfile
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from accelci.config.model import MAX_DEVICES
 from accelci.errors import AccelciError, ExitCode, UsageError
 from accelci.events import CaseFinished, Event, FaultFound, WaitingForDevices
-from accelci.execution.dispatcher import Dispatcher
-from accelci.execution.model.messages import Collected, Item
+from accelci.execution.executor import Executor
+from accelci.execution.gangs.zygotes import Zygotes
 from accelci.execution.model.request import Request
-from accelci.execution.model.work import GangKind, Role
 from accelci.execution.outcomes import outputs
-from accelci.execution.suites.replays import replay_of
-from accelci.execution.suites.session import Services
+from accelci.execution.scheduling.order import DeclaredOrder
+from accelci.execution.suites.replays import merged_result
 from accelci.execution.supervisor import Supervisor
+from accelci.host.scratch import scratch_folder
 from accelci.pytest_plugin.head_start import HeadStart
-from accelci.worker.pytest_side.listing import by_name, describe_item
-from accelci.worker.pytest_side.plugin import width_of
+from accelci.worker.protocol import Item
+from accelci.worker.pytest_side import listing, third_party
 from accelci.worker.pytest_side.replay import adopt_coverage, replay
 
 
-def run_session(session: pytest.Session, head_start: HeadStart | None) -> None:
-    """Marked tests go first, while this process has not yet taken a device for the others."""
+def run_session(session: pytest.Session, head_start: HeadStart) -> None:
+    """Run the marked tests on gangs, and the others in this process."""
+    items = listing.by_name(session.items)
+    described = listing.describe_items(items)
+    dependencies = _Dependencies({each.name: items[each.name] for each in described if each.is_dependency})
+    session.config.pluginmanager.register(dependencies)
+    unmarked = [each.name for each in described if not each.nproc]
+    successors = dict(itertools.pairwise(unmarked))
     try:
-        _run_marked(session, head_start or HeadStart(session.config.invocation_params))
+        request, zygotes = head_start.take()
+        if request.backend.stack.name == "cpu":
+            request.limit = min(MAX_DEVICES, max(request.limit, *(each.nproc for each in described)))
+        request.timings = outputs.cached_timings(request.workspace)
+        unused = [zygotes]
+        for is_marked, batch in itertools.groupby(_running_order(described), key=lambda each: each.nproc > 0):
+            _stop_if_asked(session)
+            if is_marked:
+                _run_marked(session, request, unused.pop() if unused else None, list(batch), dependencies)
+                continue
+            for each in batch:
+                _stop_if_asked(session)
+                following = items.get(successors.get(each.name, ""))
+                session.config.hook.pytest_runtest_protocol(item=items[each.name], nextitem=following)
     except UsageError as error:
         pytest.exit(f"accelci: {error}", pytest.ExitCode.USAGE_ERROR)
     except AccelciError as error:
         pytest.exit(f"accelci: {error}", error.exit_code)
-    unmarked = [item for item in session.items if not width_of(item)]
-    for item, following in zip(unmarked, [*unmarked[1:], None], strict=False):
-        _stop_if_asked(session)
-        item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
     _stop_if_asked(session)
+
+
+def _running_order(items: list[Item]) -> list[Item]:
+    """Put marked tests first, before this process takes a device, unless they are ordered with others."""
+    order = DeclaredOrder()
+    for position, item in enumerate(items):
+        order.add(item, position)
+    with_unmarked = {order.first_of_chain(item) for item in items if not item.nproc} - {""}
+    return sorted(items, key=lambda item: not item.nproc or order.first_of_chain(item) in with_unmarked)
 
 
 def _stop_if_asked(session: pytest.Session) -> None:
@@ -46,15 +69,29 @@ def _stop_if_asked(session: pytest.Session) -> None:
         raise session.Interrupted(session.shouldstop)
 
 
-def _run_marked(session: pytest.Session, head_start: HeadStart) -> None:
-    listed = [describe_item(name, item) for name, item in by_name(session.items).items() if width_of(item)]
-    items = msgspec.convert(listed, list[Item])
-    request, zygotes = head_start.take()
-    if request.backend.stack.name == "cpu":
-        request.limit = min(MAX_DEVICES, max(request.limit, *(item.nproc for item in items)))
-    request.timings = outputs.cached_timings(request.workspace)
-    with tempfile.TemporaryDirectory(prefix="accelci-") as logs:
-        supervisor = _PytestSupervisor(request, session, items, Path(logs))
+class _Dependencies:
+    """A plugin that carries pytest-dependency's results between this process and the gangs."""
+
+    def __init__(self, items: dict[str, pytest.Item]) -> None:
+        self.passed: dict[str, bool] = {}
+        self._items = items
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if (name := report.nodeid) in self._items:
+            self.passed[name] = report.passed and (report.when == "setup" or self.passed.get(name, False))
+            if report.when == "teardown":
+                third_party.record_dependency(self._items[name], self.passed[name])
+
+
+def _run_marked(
+    session: pytest.Session,
+    request: Request,
+    zygotes: Zygotes | None,
+    items: list[Item],
+    dependencies: _Dependencies,
+) -> None:
+    with scratch_folder() as logs:
+        supervisor = _PytestSupervisor(request, session, items, dict(dependencies.passed), logs)
         result = supervisor.run(zygotes)
     outputs.remember_timings(result, request.workspace)
     if supervisor.signal == signal.SIGINT:
@@ -63,32 +100,47 @@ def _run_marked(session: pytest.Session, head_start: HeadStart) -> None:
         pytest.exit(f"accelci: got {signal.Signals(supervisor.signal).name}", 128 + supervisor.signal)
     for fault in result.faults:
         if fault.fatal:
-            pytest.exit(f"accelci: {fault.cause} {fault.fix}", ExitCode.INFRASTRUCTURE)
+            pytest.exit(
+                f"accelci: {fault.cause} {fault.fix}\n{fault.detail}".rstrip(), ExitCode.INFRASTRUCTURE
+            )
+    if result.unaccounted_suites():
+        pytest.exit("accelci: the results do not add up to the collected tests.", ExitCode.INFRASTRUCTURE)
 
 
 class _PytestSupervisor(Supervisor):
-    def __init__(self, request: Request, session: pytest.Session, items: list[Item], logs: Path) -> None:
+    """A supervisor that runs tests which pytest has collected, and hands their results to its hooks."""
+
+    def __init__(
+        self,
+        request: Request,
+        session: pytest.Session,
+        items: list[Item],
+        dependencies: dict[str, bool],
+        logs: Path,
+    ) -> None:
         super().__init__(request, self._listen, logs, lambda result: None)
         self._session = session
         self._items = items
+        self._dependencies = dependencies
+        (self._suite,) = request.suites
 
-    async def work(self, engine: Dispatcher, services: Services) -> None:
-        (assignment,) = self.request.assignments
-        catalog = engine.catalog_for(assignment)
-        catalog.absorb(
-            GangKind(assignment, Role.COLLECT_ONLY, self.request.limit), Collected("", self._items)
+    async def work(self, executor: Executor) -> None:
+        config, dispatcher = self._session.config, executor.dispatcher
+        dispatcher.start()
+        dispatcher.adopt_collection(
+            self._suite, self._items, listing.describe_options(config), self._dependencies
         )
-        await engine.run()
-        adopt_coverage(self._session.config, services.launcher.coverage_directory(assignment.name))
+        await executor.run()
+        adopt_coverage(config, executor.launcher.coverage_directory(self._suite.name))
 
     def _listen(self, event: Event) -> None:
         session = self._session
         reporter = session.config.pluginmanager.getplugin("terminalreporter")
         match event:
-            case CaseFinished() if result := replay_of(event):
+            case CaseFinished() if result := merged_result(event):
                 replay(session.config, result)
-                if reason := session.shouldfail or session.shouldstop:
-                    self.request.assignments[0].stopped = str(reason)
+                if self._dispatcher and (reason := session.shouldfail or session.shouldstop):
+                    self._dispatcher.stop_suite(self._suite, str(reason))
             case FaultFound(fault) if reporter and not fault.fatal:
                 reporter.write_line(f"accelci: {fault.cause}")
             case WaitingForDevices(text) if reporter:

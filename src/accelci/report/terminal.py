@@ -108,7 +108,7 @@ class Terminal:
             case StillRunning(suite, name, seconds):
                 self._say(f"{_status('SLOW', 'yellow')} [>{seconds:7.3f}s] {_test(suite, name)}")
             case FaultFound(fault):
-                self._say(_fault_line(fault))
+                self._say(_fault_line(fault) + (f"\n{_indented(fault.detail)}" if fault.detail else ""))
             case WaitingForDevices(text):
                 self._say(f"{_status('Waiting', 'yellow')} {_line(text)}")
             case Printed(title, text):
@@ -159,6 +159,8 @@ class Terminal:
         colour = "green" if verdict is Verdict.PASSED else "red"
         remark = f"; {_VERDICTS[verdict]}" if verdict in _VERDICTS else ""
         totals = f"{_line(result.job)}: {', '.join(parts)}{remark}"
+        if verdict is Verdict.INCOMPLETE and result.finished and (suites := result.unaccounted_suites()):
+            totals += f", and the results of {_line(', '.join(suites))} do not add up to what was collected"
         self._say(f"{_status('Summary', colour)} [{result.duration:8.3f}s] {totals}")
         notable = FAILING | {Outcome.FLAKY, Outcome.INFRASTRUCTURE}
         problems = [case for case in result.cases if case.outcome in notable]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from accelci.backends.model import Backend, Environment
 from accelci.errors import InfrastructureError
 from accelci.host.devices import Host
-from accelci.host.leases import Lease, LeaseDesk, holder_of
+from accelci.host.leases import Lease, LeaseQueue, holder_of
 from accelci.host.placement import footprint, place
 from accelci.runner.settings import Settings
 
@@ -18,7 +18,7 @@ class DevicePool:
 
     def __init__(self, backend: Backend, settings: Settings, env: Environment) -> None:
         self._backend, self._settings, self._env = backend, settings, env
-        self._desk, self._observer = (LeaseDesk(env, 0, lambda text: None) for _ in range(2))
+        self._lease_queue, self._observer = (LeaseQueue(env, 0, lambda text: None) for _ in range(2))
         self._seen: Host | str | None = None  # a string says why the listing failed
 
     def forget(self) -> None:
@@ -26,7 +26,7 @@ class DevicePool:
         self._seen = None
 
     def leave_queue(self) -> None:
-        self._desk.close()
+        self._lease_queue.close()
 
     def lease(self, ours: Sequence[Lease], purpose: str) -> Lease | str:
         """Lease a slot's devices, or say why there are none."""
@@ -34,11 +34,13 @@ class DevicePool:
         if isinstance(host, str):
             return host
         taken = {device.key for lease in ours for device in lease.devices}
-        pool = [device for device in host.devices if device.key not in taken and device.key not in host.bad]
+        pool = [device for device in host.devices if device.key not in taken and device.key not in host.unfit]
         if footprint(pool, count, host.pairing) != count:
             self.leave_queue()
             return host.describe_unfit() or f"the host shows only {len(host.devices)} devices"
-        lease = self._desk.try_lease(pool, count, lambda free: place(free, count, host.pairing), purpose)
+        lease = self._lease_queue.try_lease(
+            pool, count, lambda free: place(free, count, host.pairing), purpose
+        )
         holders = sorted({holder_of(device, self._env) for device in pool} - {""})
         return lease or f"waiting for devices held by {'; '.join(holders) or 'others'}"
 

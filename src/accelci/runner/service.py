@@ -9,7 +9,7 @@ import signal
 import time
 from collections.abc import Iterator
 
-from accelci.errors import AccelciError, InfrastructureError, UsageError, refusal
+from accelci.errors import AccelciError, InfrastructureError, UsageError, os_fault
 from accelci.host.leases import Lease
 from accelci.runner import layout, policy, program
 from accelci.runner.api import Removal
@@ -98,7 +98,7 @@ class Service:
         try:
             yield
         except (AccelciError, OSError) as error:
-            words = str(refusal(error) if isinstance(error, OSError) else error)
+            words = str(os_fault(error) if isinstance(error, OSError) else error)
             if slot:
                 self._note(slot, f"trying again in {slot.back_off(time.monotonic()):g} s: {words}")
             else:

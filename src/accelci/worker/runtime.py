@@ -10,29 +10,33 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from accelci.worker.channel import Channel
+from accelci.worker.failure_kinds import Step
+from accelci.worker.masks import split_mask
 from accelci.worker.registry import Stack
+
+# The id of the gloo group that `join_group` set up. A reference would keep its threads alive.
+_own_gloo: list[int] = []
 
 
 class HostFault(Exception):
-    """A step that no test has a part in went wrong. `execution.preflight` words the remedy."""
+    """A device check failed. The supervisor's preflight words the remedy."""
 
-    def __init__(self, step: str, detail: str) -> None:
-        super().__init__(detail)
+    def __init__(self, step: Step, detail: str) -> None:
+        super().__init__(detail[:1000])
         self.step = step
-
-    def report(self, channel: Channel) -> None:
-        channel.send("Unfit", step=self.step, detail=str(self)[:1000])
 
 
 @contextlib.contextmanager
-def _step(name: str) -> Iterator[None]:
+def _step(step: Step) -> Iterator[None]:
     try:
         yield
     except HostFault:
         raise
     except Exception as error:
-        raise HostFault(name, f"{type(error).__name__}: {error}") from error
+        has_no_torch = isinstance(error, ModuleNotFoundError) and error.name == "torch"
+        raise HostFault(
+            Step.NO_TORCH if has_no_torch else step, f"{type(error).__name__}: {error}"
+        ) from error
 
 
 def load_torch(stack: Stack) -> Any:
@@ -45,26 +49,26 @@ def load_torch(stack: Stack) -> Any:
 def device_count(stack: Stack) -> int:
     count = int(getattr(load_torch(stack), stack.device_type).device_count())
     mask = None if stack.count_obeys_mask else os.environ.get(stack.mask_variables[0])
-    return count if mask is None else min(count, len(mask.split(",")))
+    return count if mask is None else min(count, len(split_mask(mask)))
 
 
 def check_count(stack: Stack, expected: int) -> None:
-    with _step("import"):
+    with _step(Step.IMPORT):
         torch = load_torch(stack)
     if stack.device_type == "cpu":
         return
-    with _step("count"):
+    with _step(Step.COUNT):
         seen = device_count(stack)
     if seen != expected:
-        raise HostFault("count" if seen else "build", f"torch {torch.__version__} sees {seen}")
+        raise HostFault(Step.COUNT if seen else Step.BUILD, f"torch {torch.__version__} sees {seen}")
     if stack.device_type == "cuda" and bool(torch.version.hip) != (stack.name == "rocm"):
-        raise HostFault("build", f"torch {torch.__version__} is built for another vendor")
+        raise HostFault(Step.BUILD, f"torch {torch.__version__} is built for another vendor")
 
 
 def bind(stack: Stack, index: int) -> Any:
     """Make a device current, and prove it with an allocation: counting may only have read the mask."""
     torch = load_torch(stack)
-    with _step("allocate"):
+    with _step(Step.ALLOCATE):
         device = torch.device(stack.device_type, index)
         if stack.device_type != "cpu":
             getattr(torch, stack.device_type).set_device(index)
@@ -81,11 +85,13 @@ def collective_name(stack: Stack) -> str:
                 importlib.import_module(module)
             if distributed.is_available() and distributed.is_backend_available(name):
                 return name
-    raise HostFault("collective", f"this torch has no {' or '.join(name for name, _ in stack.collectives)}")
+    raise HostFault(
+        Step.COLLECTIVE, f"this torch has no {' or '.join(name for name, _ in stack.collectives)}"
+    )
 
 
 def join_group(stack: Stack, store_path: str, rank: int, size: int, timeout: float) -> None:
-    with _step("collective"):
+    with _step(Step.COLLECTIVE):
         distributed = load_torch(stack).distributed
         if not distributed.is_initialized():  # a conftest may have done it on import
             distributed.init_process_group(
@@ -95,18 +101,28 @@ def join_group(stack: Stack, store_path: str, rank: int, size: int, timeout: flo
                 world_size=size,
                 timeout=timedelta(seconds=timeout),
             )
+            if distributed.get_backend() == "gloo":
+                _own_gloo.append(id(default_group()))
         found = distributed.get_rank(), distributed.get_world_size()
     if found != (rank, size):
-        raise HostFault("collective", f"a process group was already set up, as rank {found[0]} of {found[1]}")
+        raise HostFault(
+            Step.COLLECTIVE, f"a process group was already set up, as rank {found[0]} of {found[1]}"
+        )
+
+
+def leave_group() -> None:
+    """Destroy our own gloo group, whose threads sometimes abort an interpreter that is being unloaded."""
+    if _own_gloo and _own_gloo.pop() == id(default_group()):
+        sys.modules["torch"].distributed.distributed_c10d.destroy_process_group()
 
 
 def check_collective(stack: Stack, device: Any) -> None:
     torch = load_torch(stack)
-    with _step("collective"):
+    with _step(Step.COLLECTIVE):
         total = torch.ones(1, device=device)
         torch.distributed.all_reduce(total)
         if total.item() != torch.distributed.get_world_size():
-            raise HostFault("collective", f"an all-reduce of ones gave {total.item()}")
+            raise HostFault(Step.COLLECTIVE, f"an all-reduce of ones gave {total.item()}")
 
 
 def default_group() -> object:
@@ -114,12 +130,12 @@ def default_group() -> object:
 
 
 def context_is_poisoned(stack: Stack) -> bool:
-    """After a device-side assert, every later call in the process fails too."""
+    """Whether the device is unusable, as it stays in a process after a device-side assert."""
     module: Any = getattr(sys.modules.get("torch"), stack.device_type, None)
     if stack.device_type == "cpu" or not getattr(module, "is_initialized", bool)():
         return False
     try:
         module.synchronize()
-    except RuntimeError:
+    except Exception:
         return True
     return False

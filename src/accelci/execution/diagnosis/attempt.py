@@ -1,168 +1,159 @@
-"""One test on one gang: merges what the ranks say into one outcome, and knows when to stop waiting. Pure."""
+"""Merges what the ranks say about one test into one outcome, and knows when to stop waiting."""
 
 from collections import Counter
 from enum import Enum
 from pathlib import Path
-from typing import NamedTuple
 
-from accelci.execution.diagnosis.failures import death, fold, is_aftershock
-from accelci.execution.model import messages
+from accelci.execution.diagnosis.failures import fold, is_peer_gone
+from accelci.execution.diagnosis.tracking import PEER_GRACE_SECONDS, MergedOutcome, Tracker
 from accelci.report.text import name_ranks
-from accelci.results import Failure, Outcome
+from accelci.results import Failure, FailureKind, Outcome
+from accelci.worker.protocol import BodyEnded, Error, Message, Report, ReportOutcome, Reports, TestEnded
+
+_DISAGREEMENT = "A test must skip on all of its ranks or on none. Make the condition the same on each."
 
 
 class _Grace(Enum):
     """How long the other ranks get, in seconds, once one has reported trouble."""
 
-    PEERS = 1.0  # to report their own side of a failure
-    SKIP = 2.0  # more, since taking a slow skip for a split would fail a sound test
-    NARROW_XFAIL = 9.0  # a peer may still fail in a way that the mark does not excuse
+    PEERS = PEER_GRACE_SECONDS
+    SKIP = 2.0  # more, since taking a slow skip for a disagreement would fail a sound test
     TEARDOWN = 10.0
 
 
-TEARDOWN_SECONDS = _Grace.TEARDOWN.value
+class AttemptTracker(Tracker):
+    """Follows one attempt at one pytest test. It owns each rank's reports."""
 
-
-class MergedOutcome(NamedTuple):
-    outcome: Outcome
-    failures: tuple[Failure, ...] = ()
-    reason: str = ""
-    reports: tuple[str, ...] = ()  # pytest's own, from the rank that decided
-
-
-class AttemptTracker:
-    def __init__(self, size: int, ranked: bool, start: float, timeout: float, ends_by_exit: bool) -> None:
-        self.start = start
-        self.timeout = timeout
-        self.deadline = self._limit = start + timeout
-        self.spent = False  # the gang cannot take another test
+    def __init__(self, test: str, size: int, ranked: bool, start: float, timeout: float) -> None:
+        super().__init__(size, ranked, start, timeout)
+        self.test = test
+        self.past_body: set[int] = set()
         self.stop_reason = ""  # why pytest wants no further test to run
-        self._size = size
-        self.ranked = ranked
-        self._ends_by_exit = ends_by_exit
-        self._errors: list[tuple[int, messages.Error]] = []
-        self._unexpected_passes: list[tuple[int, messages.Error]] = []
+        self._unexpected_passes: list[tuple[int, Error]] = []
+        self._rerun_errors: list[tuple[int, Error]] = []  # that a plugin has retried in the same process
         self._skips: dict[int, str] = {}
         self._xfails: dict[int, str] = {}
-        self._ran: set[int] = set()
-        self._finished: set[int] = set()
-        self._past_body: set[int] = set()
-        self._grace: _Grace | None = None
-        self._died = self._narrow_xfail = self._rerun = False
+        self._called: set[int] = set()
         self._reports: dict[int, list[str]] = {}
-
-    @property
-    def over(self) -> bool:
-        return len(self._finished) == self._size
+        self._grace: _Grace | None = None
+        self._unfit = self._narrow_xfail = self._forbids_retry = self._awaits_peers = False
 
     @property
     def hung(self) -> bool:
-        """Asked at the deadline: whether nothing that a rank said explains the wait."""
-        return not self.over and self._grace is None
+        return not self.over and self._grace is None and not self._awaits_peers
 
-    def is_busy(self, rank: int | None) -> bool:
-        return rank not in self._finished
+    @property
+    def is_out_of_step(self) -> bool:
+        """Whether the ranks may now be in different collectives, or some process is gone."""
+        disagree = self.over and any(0 < len(ranks) < self.size for ranks in (self._skips, self._called))
+        return bool(self.exit_codes) or (self.ranked and bool(self._errors or self._xfails or disagree))
 
-    def note(self, rank: int, message: messages.Message, now: float) -> None:
-        match message:
-            case messages.Reports():
-                for report in message.reports:
-                    self._note_report(rank, report)
-                if isinstance(message, messages.Asking):
-                    self._past_body.add(rank)
-                elif isinstance(message, messages.Done):
-                    self._finished.add(rank)
-                    self.spent |= message.spent
-                    self.stop_reason = self.stop_reason or message.stop_reason
-            case messages.Raised():
-                self._errors.append((rank, message.error))
-            case messages.Exited():
-                self._finished.add(rank)
-                self.spent = True
-                explained = self._ends_by_exit and any(rank == failed for failed, _ in self._errors)
-                if (message.code or not self._ends_by_exit) and not explained:
-                    self._died = True
-                    self._errors.append((rank, death(message.code, message.at)))
-        # The ranks may now be in different collectives.
-        self.spent |= self.ranked and bool(self._errors or self._xfails)
-        if (grace := self._due_grace()) is not self._grace:
-            self._grace = grace
-            slowness = now - self.start if grace in (_Grace.SKIP, _Grace.NARROW_XFAIL) else 0
-            self.deadline = min(self._limit, now + grace.value + slowness) if grace else self._limit
+    @property
+    def stuck(self) -> set[int]:
+        """The ranks that are still in the test's body, or in a teardown that has hung."""
+        return set(range(self.size)) - self.finished - (set() if self.hung else self.past_body)
 
-    def _due_grace(self) -> _Grace | None:
-        if self._size == 1:
-            return None
-        if self._died or (self._ends_by_exit and self._errors):
-            return _Grace.PEERS
-        troubles = Counter([*(rank for rank, _ in self._errors), *self._xfails])
-        if not troubles:
-            return _Grace.SKIP if 0 < len(self._skips) < self._size else None
-        if len(troubles) == self._size and len(set(troubles.values())) == 1:
-            return None  # all alike, so nobody is left waiting
-        if len(self._past_body) == self._size:
-            return _Grace.PEERS if self._finished else _Grace.TEARDOWN
-        return _Grace.NARROW_XFAIL if self._narrow_xfail and not self._errors else _Grace.PEERS
+    @property
+    def must_replace_gang(self) -> bool:
+        return self.is_out_of_step or self._unfit or bool(self.aborted or self.needs_cold_start)
 
-    def _note_report(self, rank: int, report: messages.Report) -> None:
+    @property
+    def depends_on_peers(self) -> bool:
+        """Whether a rank that is still in the test could fail in a way that xfail does not excuse."""
+        return not self.over and self._narrow_xfail and not self._errors_that_count()
+
+    def await_peers(self) -> None:
+        """Give the remaining ranks the rest of the test's time."""
+        self._awaits_peers, self.deadline = True, self._limit
+
+    def _note_message(self, rank: int, message: Message) -> bool:
+        if not isinstance(message, Reports) or message.test != self.test or rank in self.finished:
+            return False
+        if isinstance(message, TestEnded):
+            if rank not in self.past_body:
+                return False
+            self.finished.add(rank)
+            self._unfit |= message.unfit
+            self.stop_reason = self.stop_reason or message.stop_reason
+        elif isinstance(message, BodyEnded):
+            self.past_body.add(rank)
+        for report in message.reports:
+            self._note_report(rank, report)
+        return True
+
+    def _note_report(self, rank: int, report: Report) -> None:
         if report.serialised:
             self._reports.setdefault(rank, []).append(report.serialised)
         if report.error:
-            (self._unexpected_passes if report.outcome == "xpassed" else self._errors).append(
-                (rank, report.error)
-            )
-        elif report.outcome == "xfailed":
+            self._forbids_retry |= report.forbids_retry and not is_peer_gone(report.error.message)
+            piles = {ReportOutcome.XPASSED: self._unexpected_passes, ReportOutcome.RERUN: self._rerun_errors}
+            piles.get(report.outcome, self._errors).append((rank, report.error))
+        elif report.outcome is ReportOutcome.XFAILED:
             self._xfails[rank] = report.reason
             self._narrow_xfail |= report.narrow
-        elif report.outcome == "skipped" and report.when != "teardown":
+        elif report.outcome is ReportOutcome.SKIPPED and report.when != "teardown":
             self._skips[rank] = report.reason
-        elif report.outcome == "rerun":
-            self._rerun = True
         elif report.when == "call":
-            self._ran.add(rank)
+            self._called.add(rank)
 
-    def finding(self, workspace: Path, hang: Failure | None) -> MergedOutcome:
-        # Where xfail has excused the cause, it excuses what the cause did to the others.
-        errors = [(r, e) for r, e in self._errors if not (self._xfails and is_aftershock(e))]
-        errors = errors or ([] if self._xfails else self._unexpected_passes)
-        if errors:
-            failures = (
-                *self._early_leavers(errors),
-                *fold([(self._label(r), e) for r, e in errors], workspace),
-            )
-            reports = self._own_reports(errors[0][0])
-            return MergedOutcome(Outcome.FAILED, (*failures, hang) if hang else failures, reports=reports)
-        if hang:
-            return MergedOutcome(Outcome.TIMED_OUT, (hang,))
-        if self._skips and len(self._skips) < self._size:
-            self.spent = True
-            return MergedOutcome(Outcome.FAILED, (self._split_skip(),))
+    def _set_deadline(self, now: float) -> None:
+        if self._awaits_peers:
+            if self._errors_that_count():
+                super()._set_deadline(now)
+        elif (grace := self._due_grace()) is not self._grace:
+            self._grace = grace
+            slowness = now - self.start if grace is _Grace.SKIP else 0
+            self.deadline = min(self._limit, now + grace.value + slowness) if grace else self._limit
+
+    def _due_grace(self) -> _Grace | None:
+        if self.size == 1:
+            return None
+        if self.exit_codes:
+            return _Grace.PEERS
+        if not self._errors and not self._xfails:
+            return _Grace.SKIP if 0 < len(self._skips) < self.size else None
+        troubles = Counter([*(rank for rank, _ in self._errors), *self._xfails])
+        if len(troubles) == self.size and len(set(troubles.values())) == 1:
+            return None  # all alike, so nobody is left waiting
+        return _Grace.TEARDOWN if len(self.past_body) == self.size and not self.finished else _Grace.PEERS
+
+    def _errors_that_count(self) -> list[tuple[int, Error]]:
+        if self._xfails:  # where xfail has excused the cause, it excuses what the cause did to the others
+            return [(rank, error) for rank, error in self._errors if not is_peer_gone(error.message)]
+        return self._errors or self._unexpected_passes
+
+    def merge(self, workspace: Path, hang: Failure | None) -> MergedOutcome:
+        merged = super().merge(workspace, hang)
+        if merged.failures:
+            errors = self._errors_that_count()
+            reports = self._own_reports(errors[0][0]) if errors else ()
+            return merged._replace(reports=reports, forbids_retry=self._forbids_retry)
+        if self._skips and len(self._skips) < self.size:
+            first = min(self._skips)
+            return self._disagreement(set(self._skips), f"skipped ({self._skips[first]})", "did not skip")
+        reruns = fold([(self._label(rank), error) for rank, error in self._rerun_errors], workspace)
         for outcome, reasons in ((Outcome.XFAILED, self._xfails), (Outcome.SKIPPED, self._skips)):
             for rank, reason in reasons.items():
+                if reruns:  # a retry that does not pass leaves the failure standing
+                    return MergedOutcome(Outcome.FAILED, reruns)
                 return MergedOutcome(outcome, reason=reason, reports=self._own_reports(rank))
-        if not self._ends_by_exit and len(self._ran) < self._size:
-            return MergedOutcome(
-                Outcome.SKIPPED, reason="pytest did not call the test", reports=self._own_reports(0)
-            )
-        return MergedOutcome(Outcome.FLAKY if self._rerun else Outcome.PASSED, reports=self._own_reports(0))
-
-    def _label(self, rank: int) -> int | None:
-        return rank if self.ranked else None
+        if not self._called:
+            return MergedOutcome(Outcome.SKIPPED, (), "pytest did not call the test", self._own_reports(0))
+        if len(self._called) < self.size:
+            return self._disagreement(self._called, "ran the test", "did not call it")
+        return MergedOutcome(
+            Outcome.FLAKY if reruns else Outcome.PASSED, reruns, reports=self._own_reports(0)
+        )
 
     def _own_reports(self, rank: int) -> tuple[str, ...]:
         return tuple(self._reports.get(rank, ()))
 
-    def _early_leavers(self, errors: list[tuple[int, messages.Error]]) -> tuple[Failure, ...]:
-        left = tuple(sorted(self._finished - {rank for rank, _ in errors}))
-        if not left or not self._ends_by_exit or not all(is_aftershock(error) for _, error in errors):
-            return ()
-        return (Failure(ranks=left, message="exited with code 0 while other ranks were still talking to it"),)
-
-    def _split_skip(self) -> Failure:
-        skipped = sorted(self._skips)
-        others = [rank for rank in range(self._size) if rank not in self._skips]
-        return Failure(
-            ranks=tuple(skipped),
-            message=f"skipped ({self._skips[skipped[0]]}), but {name_ranks(others)} did not skip",
-            detail="A test must skip on all of its ranks or on none. Make the condition the same on each.",
+    def _disagreement(self, ranks: set[int], did: str, others_did: str) -> MergedOutcome:
+        others = [rank for rank in range(self.size) if rank not in ranks]
+        failure = Failure(
+            kind=FailureKind.DISAGREEMENT,
+            ranks=tuple(sorted(ranks)),
+            message=f"{did}, but {name_ranks(others)} {others_did}",
+            detail=_DISAGREEMENT,
         )
+        return MergedOutcome(Outcome.FAILED, (failure,))

@@ -9,11 +9,11 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from accelci.execution.model.messages import Error
-from accelci.results import Failure
+from accelci.results import Failure, FailureKind
+from accelci.worker.protocol import Error
 
 # What a rank says when another has gone.
-_AFTERSHOCK = re.compile(
+_PEER_GONE = re.compile(
     r"Connection (closed|reset) by (remote )?peer|Connection was likely closed|Broken pipe"
     r"|remote process exited|ncclRemoteError|communicator was aborted|gloo/transport/.*(Read|Write) error"
     r"|Socket (unexpectedly )?closed|Failed to recv, got 0 bytes",
@@ -23,6 +23,7 @@ _AFTERSHOCK = re.compile(
 _CAUSE = re.compile(
     r"^(?:E +|INTERNALERROR> )?(?:ERROR: |\S+: error: |(?=[\w.]*(?:Error|Exception)\b))(.+)", re.MULTILINE
 )
+_MAX_CAUSES = 8
 _MACHINERY = re.compile(
     r"^<|/(site|dist)-packages/(torch|torch_\w+|_pytest|pytest\w*|pluggy|coverage)[/.]|/accelci/worker/"
     r"|/lib(64)?/python[\d.t]+/(?!site-packages|dist-packages)|/bin/(torchrun|pytest|accelerate|deepspeed)$"
@@ -43,20 +44,22 @@ def in_workspace(path: str, workspace: Path) -> str:
 
 
 def death(code: int, at: float) -> Error:
+    """Describe a process's end. `code` is negative for a signal."""
     if code >= 0:
-        return Error(at, f"exited with code {code}")
+        return Error(FailureKind.EXIT, at, f"exited with code {code}")
     name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
     hint = " (often the kernel's answer to running out of memory)" if -code == signal.SIGKILL else ""
-    return Error(at, f"died from {name}{hint}")
+    return Error(FailureKind.SIGNAL, at, f"died from {name}{hint}")
 
 
-def with_last_words(failure: Failure, output: str) -> Failure:
-    """Adds the cause to a bare exit code, if the process printed one."""
-    cause = "" if failure.detail else _last_cause(output)
+def with_printed_cause(failure: Failure, output: str) -> Failure:
+    """Add the cause to a bare exit code, if the process printed one."""
+    cause = "" if failure.detail else last_cause(output)
     return replace(failure, message=f"{failure.message}: {cause}") if cause else failure
 
 
-def _last_cause(text: str) -> str:
+def last_cause(text: str) -> str:
+    """Return the last line that names an exception or a wrong command line."""
     causes: list[str] = _CAUSE.findall(click.unstyle(text))
     return causes[-1].strip()[:1000] if causes else ""
 
@@ -67,28 +70,28 @@ def _summary(error: Error) -> str:
     if not first.endswith(":") or not rest:
         return first
     wraps_another = any(line.startswith("Traceback (most recent call last)") for line in rest)
-    return f"{first} {(wraps_another and _last_cause(error.detail)) or rest[0]}"
+    return f"{first} {(wraps_another and last_cause(error.detail)) or rest[0]}"
 
 
-def is_aftershock(error: Error) -> bool:
-    return bool(_AFTERSHOCK.search(error.message))
-
-
-def _is_sudden_death(error: Error) -> bool:
-    """Peers notice one before the keeper does. An abort, though, is how a watchdog answers others' errors."""
-    return error.message.startswith("died from") and "SIGABRT" not in error.message
+def is_peer_gone(message: str) -> bool:
+    """Whether an error only says that another rank has gone."""
+    return bool(_PEER_GONE.search(message))
 
 
 def fold(errors: Sequence[tuple[int | None, Error]], workspace: Path) -> tuple[Failure, ...]:
-    """`errors` pairs each with its rank, or with None if there were no ranks."""
-    causes = [(rank, error) for rank, error in errors if not is_aftershock(error)] or errors
-    groups: dict[tuple[str, str, int], tuple[Error, set[int]]] = {}
-    for rank, error in sorted(causes, key=lambda cause: (not _is_sudden_death(cause[1]), cause[1].at)):
+    """Merge equal errors, the first cause first. Each comes with its rank, or None if there were no ranks."""
+    causes = [(rank, error) for rank, error in errors if not is_peer_gone(error.message)] or errors
+    groups: dict[tuple[FailureKind, str, str, int], tuple[Error, set[int]]] = {}
+    for rank, error in sorted(causes, key=lambda cause: cause[1].at):
         own = ((in_workspace(path, workspace), line) for path, line in reversed(error.frames))
         path, line = next((place for place in own if place[0]), ("", 0))
-        _, ranks = groups.setdefault((_summary(error), path, line), (error, set()))
+        _, ranks = groups.setdefault((error.kind, _summary(error), path, line), (error, set()))
         ranks.update([] if rank is None else [rank])
     return tuple(
-        Failure(ranks=tuple(sorted(ranks)), message=message, detail=error.detail, path=path, line=line)
-        for (message, path, line), (error, ranks) in list(groups.items())[:8]
+        Failure(
+            kind=kind, ranks=tuple(sorted(ranks)), message=message, detail=error.detail, path=path, line=line
+        )
+        for number, ((kind, message, path, line), (error, ranks)) in enumerate(groups.items())
+        # Policies read the kinds, so the limit must not lose one.
+        if number < _MAX_CAUSES or kind is not FailureKind.ERROR
     )

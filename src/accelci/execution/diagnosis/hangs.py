@@ -7,17 +7,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelci.execution.diagnosis.failures import in_workspace, is_machinery
-from accelci.execution.model.messages import ProcessStack
 from accelci.report.text import name_ranks
 from accelci.results import Failure, FailureKind
+from accelci.worker.protocol import ProcessStack
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*$", re.MULTILINE)
 _WRAPPER = re.compile(r"wrap.*|inner|decorate.*|_.*|<.*")
+_C10D = "/torch/distributed/distributed_c10d"
 _MAX_GROUPS = 8
 
 
 class Frame(NamedTuple):
+    """One line of a Python stack."""
+
     path: str
     line: int
     function: str
@@ -42,6 +45,12 @@ def _unescape(text: str) -> str:
     return re.sub(escape, lambda found: chr(int(found[found.lastindex or 0], 16)), text)
 
 
+def ranks_in_collectives(processes: Sequence[ProcessStack]) -> set[int | None]:
+    """Return the ranks whose main thread is inside a collective or a rendezvous."""
+    stacks = ((process.rank, parse_dump(process.dump)) for process in processes if process.is_rank)
+    return {rank for rank, threads in stacks if threads and any(_C10D in frame.path for frame in threads[0])}
+
+
 class _Waiting(NamedTuple):
     """Where a process is. Processes with equal values are grouped."""
 
@@ -63,7 +72,7 @@ def _locate(process: ProcessStack, workspace: Path) -> _Waiting:
     focus = near[-1] if near else None
     below = stack[len(stack) - stack[::-1].index(focus) :] if focus else ()
     named = [frame for frame in below if not _WRAPPER.fullmatch(frame.function)]
-    collectives = [frame for frame in named if "/torch/distributed/distributed_c10d" in frame.path]
+    collectives = [frame for frame in named if _C10D in frame.path]
     call = next((frame.function for frame in collectives or named), "")
     return _Waiting(own, focus, call, stack[-1] if stack else None, process.stopped)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import re
 import socket
@@ -15,20 +14,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-import msgspec
-
 from accelci import containers
 from accelci.backends.model import Backend, Device, EnvChanges, Environment
 from accelci.containers.mounts import bind
 from accelci.errors import InfrastructureError
 from accelci.execution.gangs import container_guard
-from accelci.execution.gangs.zygotes import BOOT
-from accelci.execution.model import messages
 from accelci.execution.model.request import Request
-from accelci.host.environment import SITE_DIRECTORY, changed
+from accelci.host.environment import changed
 from accelci.host.leases import Lease
+from accelci.worker import site
+from accelci.worker.codec import Decoder, Encoder
+from accelci.worker.protocol import ContainerReady, StartZygote
 
-_SOCKET = "porter"
+_SOCKET = "init"
 # Of the runner's environment, beside what the config names. People call secrets GITHUB_PAT and the like.
 _PASSED_IN = re.compile(
     r"CI|RUNNER_(OS|ARCH|NAME)|(HTTPS?|NO)_PROXY|(https?|no)_proxy|(NO|FORCE)_COLOR"
@@ -53,6 +51,8 @@ class Renumbered:
 
 
 class Container:
+    """The site of a job with an `image`. It owns the container, its guard, and the socket into it."""
+
     is_ours = True
 
     def __init__(self, request: Request, scratch: Path) -> None:
@@ -63,28 +63,28 @@ class Container:
         self._mounts = containers.parse_mounts(request.mounts)
         containers.keep_out(self._mounts, os.environ)
         self._loop = asyncio.get_running_loop()
-        self._last_words = ""
+        self._last_output = ""
         self._lost = False
-        self._porter: socket.socket | None = None
-        self._warden: subprocess.Popen[bytes] | None = None
+        self._init: socket.socket | None = None
+        self._guard: subprocess.Popen[bytes] | None = None
         self._created: Any = None
         self._settled = False  # no thread is still creating it
 
     def fetch(self, say: Callable[[str], None]) -> None:
-        """All that can be done before devices are held."""
+        """Connect to the engine and pull the image, before any device is held."""
         self._client = containers.connect()
         containers.ensure_image(self._client, self._request.image, say)
 
     def guard(self, lease: Lease) -> None:
-        """From here on the lease lasts just as long as the container, whatever befalls us."""
-        self._warden = subprocess.Popen(
+        """Hand the lease to a process that holds it until the container is gone, even if we are killed."""
+        self._guard = subprocess.Popen(
             [sys.executable, "-m", container_guard.__name__, self._name, *map(str, lease.fds)],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             cwd="/",
-            # Without this variable, the runner would kill the warden when the job ends.
+            # Without this variable, the runner would kill the guard when the job ends.
             env=changed(os.environ, {"RUNNER_TRACKING_ID": None}),
             pass_fds=lease.fds,
             start_new_session=True,
@@ -92,7 +92,7 @@ class Container:
         lease.release()
 
     def start(self, devices: Sequence[Device], timeout: float) -> tuple[Renumbered, dict[str, str]]:
-        """The backend and the environment, as they are inside."""
+        """Start the container. Returns the backend and the environment, as they are inside."""
         request = self._request
         folder = os.open(self._scratch, os.O_PATH)
         with socket.socket(socket.AF_UNIX) as listener:
@@ -101,22 +101,22 @@ class Container:
             listener.listen()
             try:
                 # An entrypoint that runs a server or a shell of its own never gets to our command.
-                if not (arrived := self._run(devices, None, listener, timeout)):
+                if not (ready := self._run(devices, None, listener, timeout)):
                     self._remove()
-                    arrived = self._run(devices, [""], listener, timeout)
+                    ready = self._run(devices, [""], listener, timeout)
             finally:
                 self._settled = True
-        if not arrived:
+        if not ready:
             raise InfrastructureError(
-                f"Python did not start in {request.image}: {self._last_words or 'no output'}",
+                f"Python did not start in {request.image}: {self._last_output or 'no output'}",
                 "The image needs /bin/sh, and Python 3.9 or newer on its PATH.",
             )
         (self._scratch / _SOCKET).unlink()
-        assert self._porter
-        self._loop.call_soon_threadsafe(self._loop.add_reader, self._porter, self._interrupt)
-        self.plain_python = arrived.python
+        assert self._init
+        self._loop.call_soon_threadsafe(self._loop.add_reader, self._init, self._interrupt)
+        self.plain_python = ready.python
         inside, mask = containers.seen_inside(request.backend, devices)
-        return Renumbered(request.backend, inside), changed(self._environment(arrived.env), mask)
+        return Renumbered(request.backend, inside), changed(self._environment(ready.env), mask)
 
     def _environment(self, image_env: dict[str, str]) -> dict[str, str]:
         request = self._request
@@ -134,8 +134,8 @@ class Container:
         entrypoint: list[str] | None,
         listener: socket.socket,
         timeout: float,
-    ) -> messages.Arrived | None:
-        """Wait for the porter. None if the container ends first, or never gets that far."""
+    ) -> ContainerReady | None:
+        """Wait for its first process. None if the container ends first, or never gets that far."""
         output: deque[bytes] = deque(maxlen=5)
         with containers.engine_errors(f"start {self._request.image}"):
             self._create(devices, entrypoint)
@@ -148,54 +148,54 @@ class Container:
         listener.settimeout(0.05)
         while reader.is_alive() and time.monotonic() < deadline:
             with contextlib.suppress(TimeoutError, ConnectionError):
-                porter, _ = listener.accept()
-                porter.settimeout(timeout)
-                with porter.makefile("rb") as lines:
+                connection, _ = listener.accept()
+                connection.settimeout(timeout)
+                with connection.makefile("rb") as lines:
                     line = lines.readline()
-                if line:
-                    porter.setblocking(True)
-                    self._porter = porter
-                    return msgspec.json.decode(line, type=messages.Arrived)
-                porter.close()
-        self._last_words = b"".join(list(output))[-1000:].decode(errors="replace").strip()
+                if isinstance(ready := next(Decoder().feed(line), None), ContainerReady):
+                    connection.setblocking(True)
+                    self._init = connection
+                    return ready
+                connection.close()
+        self._last_output = b"".join(list(output))[-1000:].decode(errors="replace").strip()
         return None
 
     def _create(self, devices: Sequence[Device], entrypoint: list[str] | None) -> None:
         request = self._request
-        package = SITE_DIRECTORY.parents[1]
+        package = Path(site.DIRECTORY).parents[1]
         ours = [bind(request.workspace, request.workspace), bind(self._scratch, self._scratch)]
         mounts = [*ours, bind(package, package, read_only=True), *self._mounts]
         options = containers.device_options(request.backend, devices, request.env, mounts)
         caches = [mount["Target"] for mount in mounts if mount["Type"] == "volume"]
-        porter = [BOOT, "container_init", str(self._scratch / _SOCKET), *caches]
-        self._tell_warden(container_guard.REQUESTED)
+        command = [site.BOOT, "container_init", str(self._scratch / _SOCKET), *caches]
+        self._tell_guard(container_guard.REQUESTED)
         try:
             self._created = self._client.containers.create(
                 request.image,
-                ["/bin/sh", "-c", _START, request.python or "python", *porter],
+                ["/bin/sh", "-c", _START, request.python or "python", *command],
                 name=self._name,
                 entrypoint=entrypoint,
                 user="0:0",
                 userns_mode="host",
                 labels={"accelci.job": request.job.id},
-                auto_remove=True,  # should the warden be killed too
+                auto_remove=True,  # should the guard be killed too
                 **options,
             )
         except Exception as error:
             if getattr(error, "response", None) is not None:  # the engine has refused, and is not just slow
-                self._tell_warden(container_guard.GONE)
+                self._tell_guard(container_guard.GONE)
             raise
-        self._tell_warden(container_guard.CREATED)
+        self._tell_guard(container_guard.CREATED)
 
-    def _tell_warden(self, stage: bytes) -> None:
-        assert self._warden and self._warden.stdin
+    def _tell_guard(self, stage: bytes) -> None:
+        assert self._guard and self._guard.stdin
         with contextlib.suppress(BrokenPipeError):
-            self._warden.stdin.write(stage)
+            self._guard.stdin.write(stage)
 
     def _interrupt(self) -> None:
-        """Stop the job before any test is blamed. The porter's socket closes ahead of its gangs'."""
-        assert self._porter
-        self._loop.remove_reader(self._porter)
+        """Stop the job before any test is blamed. This socket closes ahead of its gangs'."""
+        assert self._init
+        self._loop.remove_reader(self._init)
         self._lost = True
         for task in asyncio.all_tasks():
             task.cancel()
@@ -207,25 +207,25 @@ class Container:
         self,
         argv: list[str],
         env: dict[str, str],
+        cwd: Path,
         stdin: tuple[socket.socket, socket.socket],
         output: IO[bytes],
     ) -> None:
-        assert self._porter
+        assert self._init
         try:
-            socket.send_fds(self._porter, [b"z"], [stdin[1].fileno(), output.fileno()])
-            command = {"argv": argv, "env": env, "cwd": str(self._request.workspace)}
-            stdin[0].sendall(json.dumps(command).encode() + b"\n")
+            socket.send_fds(self._init, [b"z"], [stdin[1].fileno(), output.fileno()])
+            stdin[0].sendall(Encoder(exact=True).encode(StartZygote(argv, env, str(cwd))))
         except ConnectionError as error:
             raise _ended() from error
 
     def close(self, in_a_hurry: bool) -> None:
-        """Raises if it ended under the job. In a hurry, the warden removes it after we have gone."""
-        if self._porter:
-            self._porter.close()
-        if self._warden and self._settled and self._created and not in_a_hurry:
+        """Raises if it ended under the job. In a hurry, the guard removes it after we have gone."""
+        if self._init:
+            self._init.close()
+        if self._guard and self._settled and self._created and not in_a_hurry:
             with contextlib.suppress(InfrastructureError):
                 self._remove()
-                self._warden.communicate()
+                self._guard.communicate()
         if self._lost:
             raise _ended()
 
@@ -233,7 +233,7 @@ class Container:
         if self._created:
             containers.remove(self._created)
             self._created = None
-            self._tell_warden(container_guard.GONE)
+            self._tell_guard(container_guard.GONE)
 
 
 def _ended() -> InfrastructureError:

@@ -3,185 +3,107 @@
 import asyncio
 import contextlib
 import functools
-import json
-import os
-import signal
-import socket
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
-
-import msgspec
+from pathlib import Path
+from typing import TypeVar
 
 from accelci.errors import unkillable
+from accelci.execution.diagnosis.tracking import Aborted, GangEvent, protocol_error
+from accelci.execution.gangs.connection import Connection, OutputPipe
 from accelci.execution.gangs.logs import RankLog
-from accelci.execution.model import messages
-from accelci.results import Output
+from accelci.execution.waiting import now, wait_for_event
+from accelci.results import Failure, FailureKind, Fault, Outcome, Output
+from accelci.worker import protocol
+from accelci.worker.codec import ProtocolError
 from accelci.worker.process.gang_parent import CLEAN_UP_SECONDS
 
-_CHUNK = 2**16
 _ANSWER_SECONDS = 3.0
+REPORT_IT = "This is a fault in accelci. Please report it, with the traceback."
 
-
-class Bell:
-    """Wakes one waiter, or lets its deadline do so."""
-
-    def __init__(self) -> None:
-        self._waiter: asyncio.Future[None] | None = None
-
-    def ring(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    async def wait(self, deadline: float) -> None:
-        loop = asyncio.get_running_loop()
-        self._waiter = loop.create_future()
-        timer = loop.call_at(deadline, self.ring)
-        try:
-            await self._waiter
-        finally:
-            timer.cancel()
-
-    async def until(self, condition: Callable[[], object], deadline: float) -> bool:
-        while not condition() and time.monotonic() < deadline:
-            await self.wait(deadline)
-        return bool(condition())
-
-
-class _Reader:
-    """Hands on whatever a descriptor yields; b"" at its end."""
-
-    def __init__(self, fd: int, consume: Callable[[bytes], None]) -> None:
-        self._fd = fd
-        self._consume = consume
-        self._open = True
-        os.set_blocking(fd, False)
-        asyncio.get_running_loop().add_reader(fd, self.drain, 1)
-
-    def drain(self, chunks: int = 32) -> None:
-        """Bounded, so that a rank that never stops printing cannot keep us here."""
-        while self._open and chunks:
-            chunks -= 1
-            try:
-                data = os.read(self._fd, _CHUNK)
-            except BlockingIOError:
-                return
-            except ConnectionError:
-                data = b""
-            if not data:
-                self.stop()
-            self._consume(data)
-
-    def stop(self) -> None:
-        if self._open:
-            self._open = False
-            asyncio.get_running_loop().remove_reader(self._fd)
-
-
-class _Link:
-    """A socket that carries JSON lines. `deliver` gets None when it closes."""
-
-    def __init__(self, deliver: Callable[[messages.Message | None], None]) -> None:
-        self.socket, self.far_end = socket.socketpair()
-        self.reader = _Reader(self.socket.fileno(), self._consume)
-        self._deliver = deliver
-        self._partial: list[bytes] = []
-
-    def _consume(self, data: bytes) -> None:
-        if not data:
-            self._deliver(None)
-        *whole, rest = data.split(b"\n")
-        for end in whole:
-            line, self._partial = b"".join([*self._partial, end]), []
-            # A child that a test forked can garble the line. The time-out then reports that test.
-            with contextlib.suppress(msgspec.DecodeError, UnicodeError):
-                self._deliver(messages.decode(line))
-        if rest:
-            self._partial.append(rest)
-
-    async def send(self, line: bytes) -> None:
-        with contextlib.suppress(ConnectionError):  # the keeper reports the death
-            await asyncio.get_running_loop().sock_sendall(self.socket, line)
-
-
-def _line(message: object) -> bytes:
-    # Unlike msgspec, this carries the lone surrogates that stand for odd bytes in a path or variable.
-    return json.dumps(message).encode() + b"\n"
+Answer = TypeVar("Answer", protocol.Stacks, protocol.Ports)
 
 
 class Gang:
-    def __init__(self, logs: Sequence[RankLog]) -> None:
-        self.size = len(logs)
-        self.logs = logs
-        self.exit_codes: dict[int, int] = {}
-        self.raised_under_launcher: dict[int, messages.Error] = {}
-        self.ports: messages.Ports | None = None  # the latest answer to `ask_for_ports`
-        self._inbox: deque[tuple[int, messages.Message]] = deque()
-        self._bell = Bell()
-        self._stacks: list[messages.ProcessStack] | None = None
-        self._gone = self.stopped = False
-        self._control = _Link(self._from_keeper)
-        self._links = [_Link(functools.partial(self._from_rank, rank)) for rank in range(self.size)]
-        self._pipes = [os.pipe() for _ in logs]
-        self._outputs = [
-            _Reader(read, functools.partial(_write_log, log))
-            for (read, _), log in zip(self._pipes, logs, strict=True)
-        ]
+    """The connections to one gang's parent and ranks. It owns them, and the unread events."""
 
-    async def start(
-        self, zygote: socket.socket, spec: object, task: object, lease_fds: Sequence[int]
+    def __init__(
+        self, name: str, scratch: Path, logs: Sequence[RankLog], on_fault: Callable[[Fault], None]
     ) -> None:
-        rank_fds = [
-            fd
-            for (_, write), link in zip(self._pipes, self._links, strict=True)
-            for fd in (write, link.far_end.fileno())
+        """`on_fault` hears of a crash in accelci's own processes, even when no test is running."""
+        self.size = len(logs)
+        self.scratch = scratch  # its own folder, which its parent removes
+        self.logs = logs
+        self.stopped = False
+        self.raised_under_launcher: list[tuple[int, protocol.Error]] = []
+        self._on_fault = on_fault
+        self._events: deque[tuple[int, GangEvent]] = deque()
+        self._changed = asyncio.Event()
+        self._answers: dict[type, deque[asyncio.Future[protocol.Message | None]]] = {}
+        self._exits: dict[int, protocol.RankExited | None] = {}  # None once it is among the events
+        self._is_started = self._is_accounted_for = False
+        self._parent = Connection(f"{name} parent", self._from_parent)
+        self._ranks = [
+            Connection(f"{name} rank {rank}", functools.partial(self._from_rank, rank))
+            for rank in range(self.size)
         ]
-        with contextlib.suppress(ConnectionError):  # the zygote has died: the control socket closes below
-            socket.send_fds(zygote, [b"g"], [self._control.far_end.fileno(), *rank_fds, *lease_fds])
-        for link in (self._control, *self._links):
-            link.far_end.close()
-        for _, write in self._pipes:
-            os.close(write)
-        await self._control.send(_line(spec))
-        await self.send(task)
+        self._outputs = [OutputPipe(log.write) for log in logs]
+        self._ends: list[Connection | OutputPipe] = [self._parent, *self._ranks, *self._outputs]
 
-    async def send(self, message: object) -> None:
-        line = _line(message)
-        for link in self._links:
-            await link.send(line)
+    async def start(self, hand_over: Callable[[list[int]], None], spec: protocol.StartGang) -> None:
+        """`hand_over` passes the far ends to a zygote: the parent's, then each rank's output and socket."""
+        for connection in (self._parent, *self._ranks):
+            await connection.open()
+        ends = [
+            fd
+            for pair in zip(self._outputs, self._ranks, strict=True)
+            for fd in (pair[0].far_end, pair[1].far_end)
+        ]
+        with contextlib.suppress(ConnectionError):  # the zygote has died, so the parent's socket closes below
+            hand_over([self._parent.far_end, *ends])
+        self._is_started = True
+        for each in self._ends:
+            each.close_far_end()
+        self._parent.send(spec)
 
-    async def receive(self, deadline: float) -> tuple[int, messages.Message] | None:
-        """The next (rank, message), or None at the deadline."""
-        return self._inbox.popleft() if await self._bell.until(lambda: self._inbox, deadline) else None
+    def send(self, message: protocol.Message) -> None:
+        """Send to every rank."""
+        for connection in self._ranks:
+            connection.send(message)
 
-    async def stacks(self) -> list[messages.ProcessStack]:
-        await self._control.send(_line({"do": "stacks"}))
-        await self._bell.until(
-            lambda: self._stacks is not None or self._gone, time.monotonic() + _ANSWER_SECONDS
-        )
-        return self._stacks or []
+    async def receive(self, deadline: float) -> tuple[int, GangEvent] | None:
+        """Return the next rank and event, or None at the deadline."""
+        while not self._events and now() < deadline:
+            await wait_for_event(self._changed, deadline)
+        return self._events.popleft() if self._events else None
 
-    def ask_for_ports(self) -> None:
-        self.ports = None
-        with contextlib.suppress(OSError):
-            self._control.socket.send(_line({"do": "ports"}))
+    async def ask(self, query: protocol.Message, kind: type[Answer]) -> Answer | None:
+        """Ask the gang's parent. Returns None if it does not answer."""
+        if self._parent.is_closed or self.stopped:
+            return None
+        future: asyncio.Future[protocol.Message | None] = asyncio.get_running_loop().create_future()
+        self._answers.setdefault(kind, deque()).append(future)
+        self._parent.send(query)
+        await asyncio.wait([future], timeout=_ANSWER_SECONDS)
+        answer = future.result() if future.done() else None
+        return answer if isinstance(answer, kind) else None
 
-    async def fixed_ports(self) -> list[int]:
-        self.ask_for_ports()
-        await self._bell.until(lambda: self.ports or self._gone, time.monotonic() + _ANSWER_SECONDS)
-        return self.ports.fixed if self.ports else []
+    async def stacks(self) -> list[protocol.ProcessStack]:
+        answer = await self.ask(protocol.DumpStacks(), protocol.Stacks)
+        return answer.processes if answer else []
 
-    def hang_up(self) -> None:
-        """The keeper ends the gang, and whoever listens to it hears its ranks exit."""
-        with contextlib.suppress(OSError):
-            self._control.socket.shutdown(socket.SHUT_WR)
+    def abort(self, event: Aborted) -> None:
+        """End whatever phase the gang is in, with this outcome."""
+        self._add(0, event)
 
-    def begin(self, test: str) -> None:
+    def begin(self, heading: str) -> None:
+        """Start a new section of the ranks' logs."""
         self._drain_output()
         for log in self.logs:
-            log.begin(test)
+            log.begin(heading)
 
     def output(self) -> tuple[Output, ...]:
+        """Return the end of what each rank has printed in this section."""
         self._drain_output()
         return tuple(filter(None, (log.excerpt() for log in self.logs)))
 
@@ -189,52 +111,78 @@ class Gang:
         """Return when no process of the gang is left."""
         if self.stopped:
             return
-        try:
-            self.hang_up()
-            if not await self._bell.until(lambda: self._gone, time.monotonic() + CLEAN_UP_SECONDS):
-                raise unkillable()
-        finally:
-            self._close()
-
-    def _close(self) -> None:
         self.stopped = True
-        self._drain_output()
-        for link in (self._control, *self._links):
-            link.reader.stop()
-            link.socket.close()
-        for reader, (read, _), log in zip(self._outputs, self._pipes, self.logs, strict=True):
-            reader.stop()
-            os.close(read)
-            log.close()
+        try:
+            self._parent.hang_up()
+            deadline = now() + CLEAN_UP_SECONDS
+            while self._is_started and not self._parent.is_closed:
+                if now() >= deadline:
+                    raise unkillable()
+                await wait_for_event(self._changed, deadline)
+        finally:
+            for each in self._ends:
+                each.close()
+            for log in self.logs:
+                log.close()
 
     def _drain_output(self) -> None:
-        for reader in self._outputs:
-            reader.drain()
+        for pipe in self._outputs:
+            pipe.drain()
 
-    def _from_rank(self, rank: int, message: messages.Message | None) -> None:
-        if message:
-            self._inbox.append((rank, message))
-            self._bell.ring()
+    def _add(self, rank: int, event: GangEvent) -> None:
+        self._events.append((rank, event))
+        self._changed.set()
 
-    def _from_keeper(self, message: messages.Message | None) -> None:
+    def _from_rank(self, rank: int, message: protocol.Message | ProtocolError | None) -> None:
         match message:
-            case messages.Exited():
-                self._links[message.rank].reader.drain()  # its last words come before its death
-                self.exit_codes[message.rank] = message.code
-                self._inbox.append((message.rank, message))
-            case messages.Stacks():
-                self._stacks = message.processes
-            case messages.Ports():
-                self.ports = message
-            case messages.Clear():
-                self.raised_under_launcher = message.raised
             case None:
-                self._gone = True
-                for rank in sorted(set(range(self.size)) - self.exit_codes.keys()):
-                    self._from_keeper(messages.Exited(rank, -signal.SIGKILL, time.monotonic()))
-        self._bell.ring()
+                self._add_exit(rank)
+            case ProtocolError():
+                self._add(rank, protocol_error(str(message), rank if self.size > 1 else None))
+            case protocol.Crashed():
+                self._crashed("accelci's code in a test process has crashed", REPORT_IT, message.traceback)
+            case protocol.RankExited():
+                self._add(rank, protocol_error("a rank reported its own exit"))
+            case _:
+                self._add(rank, message)
 
+    def _add_exit(self, rank: int) -> None:
+        """Pass on a rank's exit only after all that it sent."""
+        if self._ranks[rank].is_closed and (exited := self._exits.get(rank)):
+            self._exits[rank] = None
+            self._add(rank, exited)
 
-def _write_log(log: RankLog, data: bytes) -> None:
-    if data:
-        log.write(data)
+    def _from_parent(self, message: protocol.Message | ProtocolError | None) -> None:
+        signalled = "See what sent the signal: a test, or the kernel's out-of-memory killer."
+        match message:
+            case protocol.RankExited(rank=rank) if rank in range(self.size) and rank not in self._exits:
+                self._exits[rank] = message
+                self._ranks[rank].stop_reading()  # a child that it forked may hold the socket open
+                self._add_exit(rank)
+            case protocol.Stacks() | protocol.Ports() if self._answers.get(type(message)):
+                self._answers[type(message)].popleft().set_result(message)
+            case protocol.GangEnded():
+                self.raised_under_launcher = message.raised
+                self._is_accounted_for = True
+            case protocol.Crashed():
+                self._crashed("The parent process of a gang has crashed", REPORT_IT, message.traceback)
+            case protocol.ParentSignalled():
+                self._crashed("The parent process of a gang was stopped by a signal", signalled)
+            case None:
+                if not self._is_accounted_for:
+                    self._crashed("The parent process of a gang was killed", signalled)
+                for future in (future for futures in self._answers.values() for future in futures):
+                    future.set_result(None)
+                self._changed.set()
+            case _:
+                self._crashed(
+                    f"The parent process of a gang sent something unreadable ({message})", REPORT_IT
+                )
+
+    def _crashed(self, cause: str, fix: str, traceback: str = "") -> None:
+        self._is_accounted_for = True
+        last_line = traceback.strip().rpartition("\n")[2]
+        message = f"{cause}: {last_line}" if last_line else cause
+        self._on_fault(Fault(cause=f"{message}.", fix=fix, fatal=True, detail=traceback))
+        failure = Failure(kind=FailureKind.NO_RESULT, message=message, detail=traceback)
+        self.abort(Aborted(Outcome.INFRASTRUCTURE, failure))

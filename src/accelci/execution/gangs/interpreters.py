@@ -6,7 +6,7 @@ from pathlib import Path
 
 from accelci.backends.cpu import usable_cores
 from accelci.backends.model import Environment
-from accelci.errors import UsageError
+from accelci.backends.tool import seconds_from
 from accelci.execution.gangs.sites import BARE_METAL, Site
 from accelci.execution.gangs.zygotes import StartMode, Zygotes
 from accelci.execution.model.request import Request
@@ -16,11 +16,7 @@ _PREFLIGHT_SECONDS = 180.0
 
 
 def preflight_timeout(env: Environment) -> float:
-    text = env.get("ACCELCI_PREFLIGHT_TIMEOUT") or str(_PREFLIGHT_SECONDS)
-    try:
-        return float(text)
-    except ValueError:
-        raise UsageError(f"ACCELCI_PREFLIGHT_TIMEOUT is '{text}'.", "Give a number of seconds.") from None
+    return seconds_from(env, "ACCELCI_PREFLIGHT_TIMEOUT", _PREFLIGHT_SECONDS)
 
 
 def warm_up(request: Request, env: Environment, site: Site = BARE_METAL) -> Zygotes:
@@ -33,9 +29,10 @@ def warm_up(request: Request, env: Environment, site: Site = BARE_METAL) -> Zygo
     if request.python and "/" in python:  # so that a `run` suite's python and torchrun are that environment's
         env["PATH"] = os.pathsep.join([str(Path(python).parent), env.get("PATH", os.defpath)])
     backend = request.backend.stack.name
-    suites = [a.suite for a in request.assignments if not a.suite.why_not(backend, request.limit, 0)]
-    zygotes = Zygotes(site, python, request.backend, env, any(suite.kind == "pytest" for suite in suites))
+    suites = [run.config for run in request.suites if not run.config.why_not(backend, request.limit, 0)]
+    with_pytest = any(suite.kind == "pytest" for suite in suites)
+    zygotes = Zygotes(site, python, request.backend, env, request.workspace, with_pytest)
     warm = [suite for suite in suites if suite.warm and (suite.kind != "run" or backend != "cpu")]
     if warm and zygotes.first_mode is StartMode.SHARED:
-        zygotes.get(StartMode.SHARED, warm[0].env)
+        zygotes.get(StartMode.SHARED, warm[0].env, request.workspace / warm[0].working_directory)
     return zygotes

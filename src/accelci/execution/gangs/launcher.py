@@ -4,23 +4,31 @@ import asyncio
 import itertools
 import os
 import socket
-import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from enum import Enum
 from pathlib import Path
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
-
-from accelci.backends.model import Environment
+from accelci.config.model import Suite
 from accelci.errors import InfrastructureError
+from accelci.execution.debug import log
 from accelci.execution.gangs.gang import Gang
 from accelci.execution.gangs.logs import Logs
 from accelci.execution.gangs.zygotes import StartMode, Zygote, Zygotes
-from accelci.execution.model import messages
 from accelci.host import environment
 from accelci.host.leases import Lease
+from accelci.results import Fault
+from accelci.worker.codec import Decoder, ProtocolError
+from accelci.worker.protocol import StartGang, ZygoteReady
+
+
+class RankVariables(Enum):
+    """Which launcher's variables tell a gang's processes apart."""
+
+    NONE = "none"
+    TORCHRUN = "torchrun"
+    XDIST = "xdist"
 
 
 class GangSpec(NamedTuple):
@@ -28,23 +36,26 @@ class GangSpec(NamedTuple):
 
     suite: str
     title: str
-    task: dict[str, Any]  # for the worker module named by task["role"]
+    config: Suite = Suite()  # for its variables and working directory
     processes: int = 1
-    ranked: bool = False  # with torchrun's variables
-    env: Environment = MappingProxyType({})
-    warm: bool = True
-    as_workers: bool = False  # with pytest-xdist's variables instead
-    directory: str = "."  # relative to the workspace
+    variables: RankVariables = RankVariables.NONE
+    world_size: int = 0  # what those variables claim, if not `processes`
+    cold: bool = False
+    command: tuple[str, ...] = ()  # a program to run; otherwise the ranks wait for their task
+    script: tuple[str, ...] = ()  # the arguments of the `RunScript` that will follow
 
     def rank_variables(self) -> list[dict[str, str]]:
-        size = self.processes
-        if self.as_workers:
+        ranks, size = range(self.processes), self.world_size or self.processes
+        if self.variables is RankVariables.XDIST:
             run = os.urandom(16).hex()
-            return [environment.worker_variables(rank, size, run) for rank in range(size)]
-        return [environment.rank_variables(rank, size) if self.ranked else {} for rank in range(size)]
+            return [environment.worker_variables(rank, size, run) for rank in ranks]
+        ranked = self.variables is RankVariables.TORCHRUN
+        return [environment.rank_variables(rank, size) if ranked else {} for rank in ranks]
 
 
 class Launcher:
+    """Starts gangs from zygotes. It owns the start mode, and what the zygotes have said of their software."""
+
     def __init__(
         self,
         zygotes: Zygotes,
@@ -52,52 +63,60 @@ class Launcher:
         scratch: Path,
         logs: Logs,
         timeout: float,
+        on_fault: Callable[[Fault], None],
     ) -> None:
         self.mode = zygotes.first_mode
         self.python = zygotes.python
+        self.stack = zygotes.backend.stack
+        self.site = zygotes.site
+        self.env = zygotes.env
         self.scratch = scratch
         self.workspace = workspace
         self.timeout = timeout  # for anything that should be quick unless the host is sick
         self.software: dict[str, str] = {}
         self._zygotes = zygotes
-        self._backend = zygotes.backend
-        self.site = zygotes.site
-        self.env = zygotes.env
         self._logs = logs
+        self._on_fault = on_fault
         self._numbers = itertools.count(1)
         self._warming: dict[Zygote, asyncio.Task[None]] = {}
 
+    def fall_back_to(self, mode: StartMode) -> None:
+        """Start all later gangs in this mode, or in a slower one."""
+        if mode > self.mode:
+            log.debug("gangs start in the %s mode from now on", mode.name)
+            self.mode = mode
+
     @asynccontextmanager
     async def gang(
-        self, order: GangSpec, lease: Lease | None, mode: StartMode | None = None
+        self, spec: GangSpec, lease: Lease | None, mode: StartMode | None = None
     ) -> AsyncIterator[Gang]:
-        """With no lease, it sees no device. No process of it outlives the block."""
-        zygote, mode = await self._zygote_for(order, lease, self.mode if mode is None else mode)
-        scratch = self.scratch / str(next(self._numbers))
+        """Start a gang. With no lease, it sees no device. No process of it outlives the block."""
+        zygote, mode = await self._zygote_for(spec, lease, self.mode if mode is None else mode)
+        number = next(self._numbers)
+        scratch = self.scratch / str(number)
         scratch.mkdir()
-        env = self._environment(order, lease) | {"ACCELCI_SCRATCH": str(scratch)}
-        hosts_store = order.task["role"] == "script" and "torch" in zygote.software
-        spec = {
-            "role": order.task["role"],
-            "argv": order.task.get("argv"),
-            "cwd": str(self.workspace / order.directory),
-            "scratch": str(scratch),
-            "env": environment.changes_between(zygote.env, env),
-            "rank_env": order.rank_variables(),
-            "cold_python": self.python if mode is StartMode.COLD else "",
-            "store_port": lease.ports.master
-            if hosts_store and lease and "MASTER_PORT" not in order.env
-            else 0,
-        }
-        task = {
-            **order.task,
-            "stack": self._backend.stack,
-            "scratch": str(scratch),
-            "store": f"{scratch}/store",
-        }
-        gang = Gang(self._logs.for_gang(order.suite, order.processes, order.title))
+        env = self._environment(spec, lease) | {"ACCELCI_SCRATCH": str(scratch)}
+        hosts_store = spec.script and "torch" in zygote.software and "MASTER_PORT" not in spec.config.env
+        start = StartGang(
+            cwd=str(self._directory(spec)),
+            scratch=str(scratch),
+            env=environment.changes_between(zygote.env, env),
+            rank_env=spec.rank_variables(),
+            python=self.python,
+            cold=mode is StartMode.COLD,
+            command=spec.command,
+            script=spec.script[0] if spec.script[:1] not in ((), ("-m",)) else "",
+            store_port=lease.ports.master if hosts_store and lease else 0,
+        )
+
+        def hand_over(fds: list[int]) -> None:
+            socket.send_fds(zygote.requests, [b"g"], [*fds, *(lease.fds if lease else ())])
+
+        logs = self._logs.for_gang(spec.suite, spec.processes, spec.title)
+        gang = Gang(f"gang {number}", scratch, logs, self._on_fault)
+        log.debug("gang %d is %s, in the %s mode", number, spec.title, mode.name)
         try:
-            await gang.start(zygote.requests, spec, task, lease.fds if lease else ())
+            await gang.start(hand_over, start)
             yield gang
         finally:
             await gang.stop()
@@ -105,21 +124,26 @@ class Launcher:
     def coverage_directory(self, suite: str) -> Path:
         return self.scratch / f"coverage-{suite}"
 
-    def _environment(self, order: GangSpec, lease: Lease | None) -> dict[str, str]:
-        env = {**self.env, **order.env}
+    def _directory(self, spec: GangSpec) -> Path:
+        return self.workspace / spec.config.working_directory
+
+    def _environment(self, spec: GangSpec, lease: Lease | None) -> dict[str, str]:
+        backend, env = self._zygotes.backend, {**self.env, **spec.config.env}
         if lease:
             # A port that the suite itself names is its choice.
-            env = environment.under_lease(env, self._backend, lease) | dict(order.env)
-        elif order.task["role"] != "shell" or self._backend.stack.name == "cpu":  # builds may query devices
-            env = environment.changed(env, self._backend.mask((), env))
-        return environment.with_worker_path(env | {"ACCELCI_BACKEND": self._backend.stack.name})
+            env = environment.under_lease(env, backend, lease) | spec.config.env
+        elif not spec.command or self.stack.name == "cpu":  # builds may query devices
+            env = environment.changed(env, backend.mask((), env))
+        return environment.with_worker_path(env | {"ACCELCI_BACKEND": self.stack.name})
 
     async def _zygote_for(
-        self, order: GangSpec, lease: Lease | None, mode: StartMode
+        self, spec: GangSpec, lease: Lease | None, mode: StartMode
     ) -> tuple[Zygote, StartMode]:
-        if not order.warm or order.task["role"] == "shell" or (mode is StartMode.MASKED and not lease):
+        if spec.cold or not spec.config.warm or spec.command or (mode is StartMode.MASKED and not lease):
             mode = StartMode.COLD
-        zygote = self._zygotes.get(mode, order.env, lease.devices if lease else ())
+        zygote = self._zygotes.get(
+            mode, spec.config.env, self._directory(spec), lease.devices if lease else ()
+        )
         if not zygote.warm:
             if zygote not in self._warming:
                 self._warming[zygote] = asyncio.create_task(self._await_warm(zygote))
@@ -129,38 +153,40 @@ class Launcher:
             finally:
                 zygote.users -= 1
             # It may have turned out to read one of the suite's variables.
-            return await self._zygote_for(order, lease, mode)
+            return await self._zygote_for(spec, lease, mode)
         if zygote.driver_started:  # on import, so no fork of it can use a device
-            self.mode = StartMode.COLD
-            return await self._zygote_for(order, lease, StartMode.COLD)
+            self.fall_back_to(StartMode.COLD)
+            return await self._zygote_for(spec, lease, StartMode.COLD)
         return zygote, mode
 
     async def _await_warm(self, zygote: Zygote) -> None:
-        started = time.monotonic()
         try:
-            line = await asyncio.wait_for(_read_line(zygote.requests), self.timeout)
+            ready = await asyncio.wait_for(_first_message(zygote.requests), self.timeout)
         except asyncio.TimeoutError:
             raise InfrastructureError(
-                f"{self.python} did not finish importing torch in {time.monotonic() - started:.0f} s.",
+                f"{self.python} did not finish importing torch in {self.timeout:g} s.",
                 "Check the driver and the file system, or raise ACCELCI_PREFLIGHT_TIMEOUT.",
             ) from None
-        if not line:
+        log.debug("from a zygote: %r", ready)
+        if not isinstance(ready, ZygoteReady):
+            said = zygote.last_output() or ready or "no output"
             raise InfrastructureError(
-                f"{self.python} ended while it was importing torch: {zygote.last_words() or 'no output'}",
+                f"{self.python} ended while it was importing torch: {said}",
                 "It must be Python 3.9 or newer, and able to run `import torch`.",
             )
-        warm = msgspec.json.decode(line, type=messages.Warm)
-        zygote.warm, zygote.driver_started, zygote.software = True, warm.driver_started, warm.software
-        self._zygotes.variables_read.update(warm.variables)
-        if "torch" in warm.software:
-            self.software |= warm.software
+        self._zygotes.note_ready(zygote, ready.software, ready.driver_started, ready.variables)
+        if "torch" in ready.software:
+            self.software |= ready.software
 
 
-async def _read_line(source: socket.socket) -> bytes:
+async def _first_message(source: socket.socket) -> object:
+    """Read one message, or the error in its place, and leave the socket free to pass descriptors."""
     source.setblocking(False)
-    line = b""
-    while not line.endswith(b"\n"):
-        if not (data := await asyncio.get_running_loop().sock_recv(source, 2**16)):
-            return b""
-        line += data
-    return line
+    decoder = Decoder()
+    try:
+        while data := await asyncio.get_running_loop().sock_recv(source, 2**16):
+            for message in decoder.feed(data):
+                return message
+    except ProtocolError as error:
+        return error
+    return None

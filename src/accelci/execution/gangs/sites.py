@@ -13,6 +13,8 @@ from accelci.errors import InfrastructureError
 
 
 class Site(Protocol):
+    """A place that can start the test interpreter."""
+
     # Any Python there, for processes that only fork and exec.
     plain_python: str
     # Whether accelci has sized its /dev/shm.
@@ -24,6 +26,7 @@ class Site(Protocol):
         self,
         argv: list[str],
         env: dict[str, str],
+        cwd: Path,
         stdin: tuple[socket.socket, socket.socket],
         output: IO[bytes],
     ) -> subprocess.Popen[bytes] | None:
@@ -31,6 +34,8 @@ class Site(Protocol):
 
 
 class BareMetal:
+    """Starts the test interpreter on this host, as our own child."""
+
     plain_python = sys.executable
     is_ours = False
 
@@ -47,12 +52,19 @@ class BareMetal:
         self,
         argv: list[str],
         env: dict[str, str],
+        cwd: Path,
         stdin: tuple[socket.socket, socket.socket],
         output: IO[bytes],
     ) -> subprocess.Popen[bytes]:
         try:
             return subprocess.Popen(
-                argv, env=env, stdin=stdin[1].fileno(), stdout=output, stderr=output, start_new_session=True
+                argv,
+                env=env,
+                cwd=cwd,
+                stdin=stdin[1].fileno(),
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
             )
         except OSError as error:
             raise InfrastructureError(

@@ -10,14 +10,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from pathlib import Path
 from typing import IO
 
 from accelci.backends.model import Backend, Device, Environment
 from accelci.execution.gangs.sites import Site
-from accelci.host.environment import SITE_DIRECTORY, changed, read_on_import, with_worker_path
+from accelci.host.environment import changed, python_path, read_on_import, with_worker_path
+from accelci.worker.site import BOOT
 
-BOOT = str(SITE_DIRECTORY / "accelci_boot.py")
-_PYTEST_MODULES = ("pytest", "accelci.worker.pytest_side.pytest_rank")
+_PYTEST_MODULES = ("pytest", "accelci.worker.pytest_side.driver")
 
 
 class StartMode(IntEnum):
@@ -30,6 +31,8 @@ class StartMode(IntEnum):
 
 @dataclass(eq=False)
 class Zygote:
+    """One interpreter that forks gangs, and the socket on which it is asked to."""
+
     process: subprocess.Popen[bytes] | None
     requests: socket.socket
     env: dict[str, str]
@@ -39,7 +42,7 @@ class Zygote:
     software: dict[str, str] = field(default_factory=dict)
     users: int = 0  # gangs that are waiting for it to be warm
 
-    def last_words(self) -> str:
+    def last_output(self) -> str:
         self.output.seek(max(0, self.output.seek(0, os.SEEK_END) - 1000))
         return self.output.read().decode(errors="replace").strip()
 
@@ -49,7 +52,7 @@ class Zygote:
         return bool(hang_up.poll(max(0, timeout) * 1000))
 
     def dismiss(self) -> None:
-        """It exits once its gangs have."""
+        """Ask it to exit, which it does once its gangs have."""
         if self.process and not self.warm:
             self.process.kill()
         with contextlib.suppress(OSError):
@@ -57,36 +60,52 @@ class Zygote:
 
 
 class Zygotes:
+    """Starts a zygote for each environment that needs its own, and owns them until `close`."""
+
     def __init__(
-        self, site: Site, python: str, backend: Backend, env: Environment, with_pytest: bool
+        self, site: Site, python: str, backend: Backend, env: Environment, workspace: Path, with_pytest: bool
     ) -> None:
         self.site = site
         self.python = python
         forked = StartMode.SHARED if backend.stack.reads_mask_late else StartMode.MASKED
         self.first_mode = forked if backend.stack.forks else StartMode.COLD
-        self.variables_read: set[str] = set()
+        self._variables_read: set[str] = set()
         self.backend = backend
         self.env = env
+        self._workspace = workspace
         self._preload = ["torch", *filter(None, [backend.stack.extension]), *(_PYTEST_MODULES * with_pytest)]
         self._current: dict[object, Zygote] = {}
         self._all: list[Zygote] = []
 
-    def get(self, mode: StartMode, suite_env: Environment, devices: Sequence[Device] = ()) -> Zygote:
-        """One that is warm, or on its way."""
+    def get(
+        self, mode: StartMode, suite_env: Environment, directory: Path, devices: Sequence[Device] = ()
+    ) -> Zygote:
+        """Return a zygote for a suite that runs in `directory`. It may still be importing."""
         if mode is StartMode.COLD:
             # It only forks and execs, so any Python serves, with nothing loaded.
-            return self._cached([self.site.plain_python, "-ES", BOOT], ["cpu"], dict(self.env))
+            return self._cached(
+                [self.site.plain_python, "-ES", BOOT], ["cpu"], dict(self.env), self._workspace
+            )
         if mode is StartMode.SHARED:
-            suite_env, devices = read_on_import(suite_env, self.variables_read), ()
+            suite_env, devices = read_on_import(suite_env, self._variables_read), ()
         env = changed({**self.env, **suite_env}, self.backend.mask(devices, self.env))
         arguments = [self.backend.stack.device_type, *self._preload]
-        return self._cached([self.python, "-u", BOOT], arguments, with_worker_path(env))
+        # Python resolves a relative entry once, against the folder that it starts in.
+        is_relative = not all(Path(entry).is_absolute() for entry in python_path(env))
+        start_in = directory if is_relative and directory.is_dir() else self._workspace
+        return self._cached([self.python, "-u", BOOT], arguments, with_worker_path(env), start_in)
 
-    def _cached(self, boot: list[str], arguments: list[str], env: dict[str, str]) -> Zygote:
-        key = (*boot, frozenset(env.items()))
+    def note_ready(
+        self, zygote: Zygote, software: dict[str, str], driver_started: bool, variables: Sequence[str]
+    ) -> None:
+        zygote.warm, zygote.software, zygote.driver_started = True, software, driver_started
+        self._variables_read.update(variables)
+
+    def _cached(self, boot: list[str], arguments: list[str], env: dict[str, str], cwd: Path) -> Zygote:
+        key = (*boot, cwd, frozenset(env.items()))
         zygote = self._current.pop(key, None)
         if zygote is None or (zygote.warm and zygote.has_ended()):
-            zygote = self._spawn([*boot, "zygote", *arguments], env)
+            zygote = self._spawn([*boot, "zygote", *arguments], env, cwd)
             self._all.append(zygote)
         # Each holds a torch in memory, so keep only those used most recently.
         for stale in [key for key, other in self._current.items() if not other.users][:-8]:
@@ -105,8 +124,8 @@ class Zygotes:
             zygote.output.close()
         self._all.clear()
 
-    def _spawn(self, argv: list[str], env: dict[str, str]) -> Zygote:
+    def _spawn(self, argv: list[str], env: dict[str, str], cwd: Path) -> Zygote:
         ours, theirs = socket.socketpair()
         output = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the zygote
         with theirs:
-            return Zygote(self.site.spawn(argv, env, (ours, theirs), output), ours, env, output)
+            return Zygote(self.site.spawn(argv, env, cwd, (ours, theirs), output), ours, env, output)

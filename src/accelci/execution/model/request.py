@@ -3,31 +3,33 @@
 import glob
 import os
 import shlex
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from accelci import backends
 from accelci.backends.model import Backend, Environment
-from accelci.config.model import DEFAULT_JOB_TIMEOUT, DEFAULT_LEASE_TIMEOUT, Config, Target
+from accelci.config.model import DEFAULT_JOB_TIMEOUT, DEFAULT_LEASE_TIMEOUT, Config, Suite, Target
 from accelci.errors import UsageError, suggest
-from accelci.execution.model.work import SuiteRun, is_within
+from accelci.execution.model.selection import Selection
+from accelci.execution.model.work import SuiteRun
 from accelci.host.devices import local_devices
 from accelci.host.environment import axis_variables, for_tests
 from accelci.job import JobSpec
-from accelci.known_failures import judge
-from accelci.results import Case
+from accelci.known_failures import KnownFailures
 from accelci.shards import ShardFilter
 from accelci.timings import Timings
 
 
 @dataclass(kw_only=True)
 class Request:
+    """All that the config and the command line say about one job."""
+
     job: JobSpec
     backend: Backend
     limit: int  # devices that a test may ask for, and that the job may use at once
     promised: int = 0  # devices that the host must have
-    assignments: list[SuiteRun]
+    suites: Sequence[SuiteRun] = ()
     env: dict[str, str]
     named_variables: Container[str] = ()  # those of `env` that the config names
     image: str = ""
@@ -38,8 +40,8 @@ class Request:
     lease_timeout: float = DEFAULT_LEASE_TIMEOUT
     workspace: Path = field(default_factory=Path.cwd)
     timings: Timings = field(default_factory=Timings)
-    unmatched: set[str] = field(default_factory=set)  # of --test, so far
-    judge: Callable[[Case], Case] = lambda case: case
+    selection: Selection = field(default_factory=Selection)
+    known_failures: KnownFailures = field(default_factory=KnownFailures)
 
 
 def local_target(config: Config, env: Environment) -> tuple[str, Target]:
@@ -78,6 +80,12 @@ def _words(command: str, directory: str) -> list[str]:
     return words
 
 
+def _suite_run(name: str, suite: Suite) -> SuiteRun:
+    return SuiteRun(
+        name, suite, [] if suite.kind == "run" else _words(suite.command, suite.working_directory)
+    )
+
+
 def make_request(
     config: Config,
     job: JobSpec | None,
@@ -98,29 +106,14 @@ def make_request(
     job = job or JobSpec(id=name, target=name)
     explicit = axis_variables(job.axes) | config.env | target.env
     tests = [test.removeprefix(f"{Path.cwd()}/") for test in tests]
-    unmatched = set(tests)
     timings = frozen or Timings()
-    shard = job.shard and ShardFilter(job.shard, timings, name)
-
-    def assign(suite_name: str) -> SuiteRun:
-        suite = config.suites[suite_name]
-
-        def selects(case: str) -> bool:
-            # A file's collection error concerns every test in it.
-            naming = {test for test in tests if is_within(case, test) or is_within(test, case)}
-            unmatched.difference_update(naming)
-            return (not tests or bool(naming)) and (not shard or shard.owns(suite_name, case))
-
-        words = [] if suite.kind == "run" else _words(suite.command, suite.working_directory)
-        return SuiteRun(suite_name, suite, words, selects)
-
     wanted = [_known(suite, list(config.suites), "suite") for suite in suites or job.suites or config.suites]
     return Request(
         job=job,
         backend=backends.load(target.backend),
         limit=target.devices,
         promised=target.devices if named else 0,
-        assignments=[assign(suite) for suite in dict.fromkeys(wanted)],
+        suites=[_suite_run(suite, config.suites[suite]) for suite in dict.fromkeys(wanted)],
         env=for_tests(os.environ) | explicit,
         named_variables={*explicit, *config.secrets, *target.secrets},
         image=(job.axes.get("image") or target.image) if named else "",
@@ -130,6 +123,6 @@ def make_request(
         setup_timeout=target.job_timeout,
         lease_timeout=config.lease_timeout,
         timings=timings,
-        unmatched=unmatched,
-        judge=lambda case: judge(case, config, target.backend),
+        selection=Selection(tests, ShardFilter(job.shard, timings, name) if job.shard else None),
+        known_failures=KnownFailures(target.backend, config.known_failures.get(target.backend, ())),
     )

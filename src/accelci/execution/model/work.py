@@ -1,62 +1,60 @@
-"""What a job has to run."""
+"""What a job has to run. Nothing here changes once it is made."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
 from accelci.config.model import Suite
-from accelci.results import Attempt, Case, file_of
-
-
-def is_within(name: str, scope: str) -> bool:
-    """Whether a node id is `scope`, or lies in that folder, file, class or parametrised function."""
-    scope = scope.removeprefix("./").rstrip("/")
-    return scope in ("", ".", name) or name.startswith((f"{scope}::", f"{scope}/", f"{scope}["))
+from accelci.results import CaseKind, case_key, file_of
 
 
 class Role(Enum):
+    """What a gang's processes do."""
+
     SCRIPT = "script"
     SHELL = "shell"
-    PYTEST_RANKS = "ranks"  # pytest, marked tests
-    PYTEST_SINGLE = "solo"  # pytest, unmarked tests: one process that sees several devices
-    COLLECT_ONLY = "survey"  # pytest, collecting only
+    PYTEST_RANKS = "pytest ranks"  # marked tests
+    PYTEST_SINGLE = "pytest"  # unmarked tests: one process that sees several devices
+    COLLECT_ONLY = "collect"  # one process that looks for marked tests
+    COLLECT_AS_RANK = "collect as rank 0"  # the same, with torchrun's variables
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class SuiteRun:
     """A suite, as this job runs it."""
 
     name: str
-    suite: Suite
+    config: Suite
     arguments: list[str]
-    # Whether a case belongs to this job, after --test and shards.
-    selects: Callable[[str], bool] = lambda name: True
-    # Under plain pytest, which runs the unmarked tests itself and wants every report.
+    # Under plain pytest, which has collected, runs the unmarked tests itself, and wants every report.
     for_pytest: bool = False
-    maxfail: int = 0
-    failures: int = 0
-    stopped: str = ""  # why its remaining tests will not run
+    # For plugins that shuffle tests, which must do so alike in every process.
+    seed: int = field(default_factory=lambda: int.from_bytes(os.urandom(4), "big"))
 
 
 class GangKind(NamedTuple):
-    """What kind of gang a test needs."""
+    """What a test needs of its gang. Any gang of a kind can run any test of that kind."""
 
-    assignment: SuiteRun
+    suite: SuiteRun
     role: Role
     nproc: int
-    fresh: bool = False
+    fresh: bool = False  # for one test only
     own_group: bool = False
     as_workers: bool = False  # its ranks stand in for those of xdist's --dist=each
 
     @property
     def spreads(self) -> bool:
-        """xdist's workers find each other by their own means, such as a fixed file."""
-        return self.assignment.suite.spread and not self.as_workers
+        """Whether several may run at once. xdist's workers may find each other through a fixed file."""
+        return self.suite.config.spread and not self.as_workers
+
+    @property
+    def has_ranks(self) -> bool:
+        return self.role in (Role.SCRIPT, Role.PYTEST_RANKS)
 
     @property
     def processes(self) -> int:
-        return self.nproc if self.role in (Role.SCRIPT, Role.PYTEST_RANKS) else 1
+        return self.nproc if self.has_ranks else 1
 
     @property
     def reusable(self) -> bool:
@@ -64,20 +62,52 @@ class GangKind(NamedTuple):
 
     @property
     def starts_own_ranks(self) -> bool:
-        return self.role in (Role.SHELL, Role.PYTEST_SINGLE) or self.own_group
+        """Whether its code may open ports of its own choice. Even a conftest can, as it is collected."""
+        return self.own_group or not self.has_ranks
+
+    @property
+    def joins_group(self) -> bool:
+        """Whether accelci binds each rank's device and sets up the process group."""
+        return self.role is Role.PYTEST_RANKS and not self.own_group
+
+    def __repr__(self) -> str:
+        flags = [name for name in ("fresh", "own_group", "as_workers") if getattr(self, name)]
+        return f"<{' '.join([self.suite.name, self.role.value, f'x{self.nproc}', *flags])}>"
 
 
-@dataclass(eq=False, slots=True)
+class Reruns(NamedTuple):
+    """What pytest-rerunfailures asks for a test, beside its suite's `retries`."""
+
+    times: int = 0
+    delay: float = 0.0
+    filtered: bool = False  # only some exceptions earn one, so a crash or hang earns none
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
 class Test:
+    """One test or launch, at one width."""
+
     name: str
-    recipe: GangKind
+    kind: GangKind
     timeout: float
-    attempts: tuple[Attempt, ...] = ()
-    parts: Sequence[Case] = ()  # the tests inside a launch, from its own JUnit files
-    moved: bool = False  # off a device that went bad under it
-    retries: int = 0  # its own, beside the suite's
-    rehearsal: bool = False  # it has its result, and runs again only for a later test's sake
+    reruns: Reruns = Reruns()  # noqa: RUF009 - immutable
+    chain: str = ""  # tests of a suite that share one run one by one, by position
+    position: int = 0
+    is_dependency: bool = False  # later tests of its chain may ask for its result
+    prelude: bool = False  # it has its result, and runs again only for a later test's sake
 
     @property
     def file(self) -> str:
         return file_of(self.name)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """What identifies its case within the job."""
+        return self.kind.suite.name, case_key(self.name, self.kind.nproc)
+
+    @property
+    def case_kind(self) -> CaseKind:
+        return CaseKind.LAUNCH if self.kind.role in (Role.SCRIPT, Role.SHELL) else CaseKind.TEST
+
+    def __repr__(self) -> str:
+        return f"<{self.name} x{self.kind.nproc}>"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from accelci.errors import UsageError, refusal
+from accelci.errors import UsageError, os_fault
 from accelci.execution.gangs.logs import LOG_MARK
 from accelci.files import draft_of, retry_if_removed
 from accelci.results import MAX_RESULTS_BYTES, RESULTS_FILE, Fault, JobResult
@@ -60,7 +60,7 @@ class OutputFolder:
         except (FileExistsError, NotADirectoryError) as error:
             raise UsageError(f"{directory} is not a folder.", "Name another with --out.") from error
         except OSError as error:
-            raise refusal(error) from error
+            raise os_fault(error) from error
         for name in (RESULTS_FILE, JUNIT_FILE):
             if os.path.lexists(self.path / name):
                 raise UsageError(
@@ -82,7 +82,7 @@ class OutputFolder:
             saved = True
             self._write(JUNIT_FILE, junit_xml(result).replace(b"?>\n", b"?>\n" + _JUNIT_MARK + b"\n", 1))
         except OSError as error:
-            problem = refusal(error)
+            problem = os_fault(error)
             result.faults.append(Fault(cause=problem.cause, fix=problem.fix, fatal=True))
             with contextlib.suppress(OSError):  # the caller reports the fault
                 if saved:  # it may be green, so it must not stay if the next write fails too
@@ -137,7 +137,7 @@ def clear(directory: Path) -> None:
             if is_ours and os.path.realpath(path) == str(path):  # a link may lead to another job's logs
                 path.unlink(missing_ok=True)
     except OSError as error:
-        raise refusal(error) from error
+        raise os_fault(error) from error
 
 
 def _read_regular(path: Path, limit: int = -1) -> bytes | None:

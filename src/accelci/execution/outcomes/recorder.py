@@ -1,67 +1,116 @@
 """The job's result so far, and the announcement of each addition to it."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from accelci.events import CaseFinished, FaultFound, Listener
+from msgspec.structs import replace
+
+from accelci.events import CaseFinished, FaultFound, Listener, TryingAgain
+from accelci.execution.debug import log
 from accelci.execution.model.work import Test
-from accelci.results import FAILING, Attempt, Case, CaseKind, Fault, JobResult, Outcome
+from accelci.known_failures import KnownFailures
+from accelci.results import FAILING, Attempt, Case, CaseKind, Collected, Fault, JobResult, Outcome
+
+_TRACEBACK_BUDGET = 32 * 2**20
+_MAX_FAILURES_OF_ONE_PHASE = 20
 
 
 class ResultRecorder:
-    def __init__(self, result: JobResult, listener: Listener, judge: Callable[[Case], Case]) -> None:
+    """The only writer of a job's cases and faults. It owns the tests that have no result yet."""
+
+    def __init__(self, result: JobResult, listener: Listener, known_failures: KnownFailures) -> None:
         self.result = result
         self.emit = listener
+        self.known_failures = known_failures
         self.origin = time.monotonic()
-        self.open: dict[Test, None] = {}
-        self._judge = judge
+        self._open: dict[tuple[str, str], tuple[Test, tuple[Attempt, ...]]] = {}
+        self._phase_failures: dict[tuple[str, str], list[str]] = {}
+        self._traceback_bytes = 0
 
     @property
     def known(self) -> int:
-        return len(self.result.cases) + len(self.open)
+        """The number of cases that the job is known to have."""
+        return len(self.result.cases) + len(self._open)
+
+    @property
+    def open_tests(self) -> list[Test]:
+        return [test for test, _ in self._open.values()]
+
+    def expect(self, tests: Iterable[Test]) -> None:
+        self._open.update((test.key, (test, ())) for test in tests)
+
+    def attempts_of(self, test: Test) -> tuple[Attempt, ...]:
+        """Return the attempts of an open test that were followed by another."""
+        return self._open[test.key][1]
+
+    def note_retry(self, test: Test, attempt: Attempt) -> None:
+        attempts = (*self.attempts_of(test), self._within_budget(attempt))
+        self._open[test.key] = test, attempts
+        self.emit(TryingAgain(test.kind.suite.name, test.name, len(attempts), attempt))
+
+    def close(
+        self,
+        test: Test,
+        outcome: Outcome,
+        last: Attempt | None = None,
+        reason: str = "",
+        reports: tuple[str, ...] = (),
+        known_failure: bool = False,
+    ) -> Case:
+        """Give an open test its one result."""
+        _, attempts = self._open.pop(test.key)
+        case = Case(
+            kind=test.case_kind,
+            suite=test.kind.suite.name,
+            name=test.name,
+            nproc=test.kind.nproc,
+            outcome=outcome,
+            reason=reason,
+            attempts=(*attempts, self._within_budget(last)) if last else attempts,
+            known_failure=known_failure,
+        )
+        return self.add(case, reports)
+
+    def abandon(self, test: Test, outcome: Outcome, reason: str) -> None:
+        """Close a test that will not run. A failure stands if its retry never came."""
+        earlier = self.attempts_of(test)
+        if earlier and earlier[-1].outcome in FAILING:
+            self.close(test, earlier[-1].outcome)
+        else:
+            self.close(test, outcome, reason=reason)
 
     def add(self, case: Case, reports: tuple[str, ...] = ()) -> Case:
-        judged = self._judge(case)
+        """Record a case, and return it as the known failures judge it."""
+        judged = case if case.known_failure else self.known_failures.judge(case)
+        log.debug("result of %s x%d: %s", case.name, case.nproc, judged.outcome.value)
         self.result.cases.append(judged)
         self.emit(CaseFinished(judged, len(self.result.cases), self.known, reports))
         return judged
 
-    def add_failure(self, suite: str, name: str, attempt: Attempt) -> None:
-        """Of something around the tests: collection, start-up, shutdown."""
-        kind = (
-            CaseKind.SETUP
-            if name == "(setup)"
-            else CaseKind.SESSION
-            if name == suite or name[0] == "("
-            else CaseKind.COLLECTION
-        )
-        self.add(
-            Case(kind=kind, suite=suite, name=name, nproc=0, outcome=attempt.outcome, attempts=(attempt,))
-        )
+    def add_phase_failure(
+        self, suite: str, name: str, attempt: Attempt, kind: CaseKind = CaseKind.SESSION
+    ) -> None:
+        """Record a failure around the tests. The same one in further processes is left to their logs."""
+        seen = self._phase_failures.setdefault((suite, name), [])
+        message = attempt.failures[0].message
+        if message not in seen and len(seen) < _MAX_FAILURES_OF_ONE_PHASE:
+            seen.append(message)
+            name += f" #{len(seen)}" if len(seen) > 1 else ""
+            self.add(
+                Case(kind=kind, suite=suite, name=name, nproc=0, outcome=attempt.outcome, attempts=(attempt,))
+            )
+
+    def declare(self, suite: str, collected: Collected) -> None:
+        """State what a suite's results must add up to."""
+        self.result.collected = {**(self.result.collected or {}), suite: collected}
 
     def fault(self, fault: Fault) -> None:
         if fault not in self.result.faults:
             self.result.faults.append(fault)
             self.emit(FaultFound(fault))
 
-    def close(self, test: Test, outcome: Outcome, reason: str = "", reports: tuple[str, ...] = ()) -> Case:
-        del self.open[test]
-        for part in test.parts if outcome is not Outcome.INFRASTRUCTURE else ():
-            self.add(part)
-        suite, nproc = test.recipe.assignment.name, test.recipe.nproc
-        case = Case(
-            kind=CaseKind.LAUNCH if test.name == suite else CaseKind.TEST,
-            suite=suite,
-            name=test.name,
-            nproc=nproc,
-            outcome=outcome,
-            reason=reason,
-            attempts=test.attempts,
-        )
-        return self.add(case, reports)
-
-    def abandon(self, tests: Iterable[Test], outcome: Outcome, reason: str) -> None:
-        for test in [test for test in tests if not test.rehearsal]:
-            # A failure stands if its retry never came.
-            failed = [attempt.outcome for attempt in test.attempts[-1:] if attempt.outcome in FAILING]
-            self.close(test, *((failed[0], "") if failed else (outcome, reason)))
+    def _within_budget(self, attempt: Attempt) -> Attempt:
+        self._traceback_bytes += sum(len(failure.detail) for failure in attempt.failures)
+        if self._traceback_bytes < _TRACEBACK_BUDGET or not attempt.failures:
+            return attempt
+        return replace(attempt, failures=tuple(replace(f, detail=f.detail[-500:]) for f in attempt.failures))

@@ -1,101 +1,136 @@
-"""Tests that are waiting to run, in the scheduler's lanes."""
+"""The tests that are waiting to run, in the scheduler's lanes or behind the earlier tests of their chain."""
 
-import math
-import time
-from collections.abc import Iterable
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
-from accelci.backends.cpu import usable_cores
 from accelci.execution.model.work import GangKind, Role, SuiteRun, Test
-from accelci.execution.scheduling.scheduler import Lane, Scheduler, Seat, Unit
-from accelci.host.devices import Host
-from accelci.timings import Timings
+from accelci.execution.scheduling.order import longest_first_is_shorter
+from accelci.execution.scheduling.scheduler import Lane, Scheduler, Unit
 
 Tests = list[Test]
+_FIXED_PORTS = "(fixed ports)"
+
+
+@dataclass
+class _Chain:
+    """Tests that run one by one. The scheduler has only those up to the next change of gang kind."""
+
+    waiting: list[Test] = field(default_factory=list)  # the next one last
+    released: int = 0  # that are in the scheduler, on a gang, or awaiting their result
 
 
 class TestQueue:
-    def __init__(self, host: Host, limit: int, timings: Timings, target: str) -> None:
-        # Pairing rules can make the widest request tie up more than `limit`.
-        capacity = max(min(limit, len(host.devices)), host.footprint(host.widest(limit)) or 0)
-        self.scheduler: Scheduler[GangKind, Tests] = Scheduler(capacity, usable_cores())
-        self.ports_clashed_at: float | None = None
-        self._last_company = 0.0
-        self._host = host
-        self._timings = timings
-        self._target = target
+    """Turns tests into the scheduler's units. It owns the scheduler, its lanes, and the chains."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler[GangKind, Tests],
+        footprint: Callable[[int], int | None],
+        recorded: Callable[[Test], float | None],
+        turns: Mapping[str, frozenset[str]],
+    ) -> None:
+        """`footprint` gives the devices that a width ties up, and `recorded` a test's earlier duration."""
+        self.scheduler = scheduler
+        self._has_fixed_ports = False
+        self._footprint = footprint
+        self._recorded = recorded
+        self._turns = turns
         self._lanes: dict[tuple[GangKind, bool], Lane[GangKind, Tests]] = {}
+        self._chains: dict[tuple[SuiteRun, str], _Chain] = {}
 
-    def scout(self, recipe: GangKind) -> None:
-        """Have a gang collect, whether or not there turns out to be work for it."""
-        self.scheduler.add(self._lane(recipe, scouts=True), [Unit([])])
-
-    def has_recorded(self, assignment: SuiteRun, nproc: int) -> bool:
-        recorded = self._timings.seconds.get(self._target, {}).get(assignment.name, {})
-        return any(key.startswith(f"{nproc} ") for key in recorded)
+    def collect_with(self, kind: GangKind) -> None:
+        """Have a gang of this kind collect, whether or not there turns out to be work for it."""
+        self.scheduler.add(self.lane(kind, scouts=True), [Unit([])])
 
     def add(self, tests: Iterable[Test], first: bool = False) -> None:
-        files: dict[tuple[GangKind, str], list[Test]] = {}
+        unchained, chains = [], {}
         for test in tests:
-            files.setdefault((test.recipe, test.file), []).append(test)
-        for (recipe, _), in_file in files.items():
-            if recipe.role is Role.PYTEST_SINGLE and not recipe.fresh:
-                units = [self._unit(in_file)]
+            if test.chain:
+                chain = self._chains.setdefault((test.kind.suite, test.chain), _Chain())
+                chain.waiting.append(test)
+                chains[id(chain)] = chain
             else:
-                units = [self._unit([test]) for test in in_file]
-                if recipe.spreads:
-                    _longest_first(units)
-            self.scheduler.add(self._lane(recipe), units, first)
+                unchained.append(test)
+        self._add_by_file(unchained, first)
+        for chain in chains.values():
+            chain.waiting.sort(key=lambda test: -test.position)
+            self._release(chain)
 
-    def drop(self, lane: Lane[GangKind, Tests]) -> list[Test]:
+    def put_back(self, tests: Tests, before: Iterable[Test] = ()) -> None:
+        """Return tests that were handed out, to run ahead of the others. `before` are new, and go first."""
+        self.add([*before, *tests], first=True)
+        for test in tests:
+            self.resolve(test)
+
+    def resolve(self, test: Test) -> None:
+        """Note that a test which was handed out has its result, so that its chain can go on."""
+        if chain := self._chains.get((test.kind.suite, test.chain)):
+            chain.released -= 1
+            self._release(chain)
+
+    def drop(self, lane: Lane[GangKind, Tests]) -> Tests:
+        """Empty a lane. The caller must resolve each test."""
         return [test for unit in self.scheduler.drop(lane) for test in unit.work]
 
-    def release(self, seat: Seat[GangKind, Tests]) -> None:
-        if self.overlapped_since(math.inf):
-            self._last_company = time.monotonic()
-        self.scheduler.release(seat)
+    def has_room_for_two(self, kind: GangKind) -> bool:
+        return kind.spreads and 2 * self.lane(kind).width <= self.scheduler.capacity
 
-    def overlapped_since(self, since: float) -> bool:
-        """Whether two gangs that start their own ranks have run side by side since then."""
-        together = sum(seat.lane.key.starts_own_ranks for seat in self.scheduler.seats) > 1
-        return together or self._last_company > since
-
-    def has_room_for_two(self, recipe: GangKind) -> bool:
-        return recipe.spreads and 2 * self._lane(recipe).width <= self.scheduler.capacity
-
-    def settle_in(self, seat: Seat[GangKind, Tests]) -> None:
-        """A scout that has collected goes on as an ordinary gang of its kind."""
-        self.scheduler.reseat(seat, self._lane(seat.lane.key))
-
-    def serialize_fixed_port_tests(self, now: float) -> None:
-        """Some test ignores the port that we offer, so from now on such tests take turns."""
-        self.ports_clashed_at = now
+    def serialize_fixed_port_tests(self) -> None:
+        """From now on, run the tests that start their own ranks one at a time."""
+        self._has_fixed_ports = True
         for lane in self._lanes.values():
-            lane.turn = self._turn(lane.key)
+            lane.turns = self._turns_of(lane.key)
 
-    def _turn(self, recipe: GangKind) -> str:
-        suite = recipe.assignment.suite
-        alone = not recipe.spreads or bool(suite.junit)  # two launches would write the same files
-        if self.ports_clashed_at and (recipe.starts_own_ranks or alone):
-            return "(fixed ports)"
-        return recipe.assignment.name if alone else ""
+    def lane(self, kind: GangKind, scouts: bool = False) -> Lane[GangKind, Tests]:
+        if (kind, scouts) not in self._lanes:
+            width = min(self._footprint(kind.nproc) or kind.nproc, self.scheduler.capacity)
+            turns = self._turns_of(kind)
+            self._lanes[kind, scouts] = Lane(kind, width, kind.reusable, scouts, turns, longest_first=False)
+        return self._lanes[kind, scouts]
 
-    def _lane(self, recipe: GangKind, scouts: bool = False) -> Lane[GangKind, Tests]:
-        if (recipe, scouts) not in self._lanes:
-            width = self._host.footprint(recipe.nproc) or recipe.nproc
-            self._lanes[recipe, scouts] = Lane(recipe, width, recipe.reusable, scouts, self._turn(recipe))
-        return self._lanes[recipe, scouts]
+    def _turns_of(self, kind: GangKind) -> frozenset[str]:
+        turns = set(self._turns.get(kind.suite.name, ()))
+        if not kind.spreads:
+            turns.add(kind.suite.name)
+        if self._has_fixed_ports and kind.starts_own_ranks:
+            turns.add(_FIXED_PORTS)
+        return frozenset(turns)
 
-    def _unit(self, tests: list[Test]) -> Unit[Tests]:
-        recipe = tests[0].recipe
-        recorded = [
-            self._timings.get(self._target, recipe.assignment.name, t.name, recipe.nproc) for t in tests
-        ]
-        known = [seconds for seconds in recorded if seconds is not None]
+    def _release(self, chain: _Chain) -> None:
+        if chain.released or not chain.waiting:
+            return
+        kind = chain.waiting[-1].kind
+        alike = itertools.takewhile(lambda test: test.kind == kind, reversed(chain.waiting))
+        tests = list(alike) if kind.reusable else chain.waiting[-1:]
+        del chain.waiting[-len(tests) :]
+        chain.released = len(tests)
+        self.scheduler.add(self.lane(kind), [self._unit(tests)])
+
+    def _add_by_file(self, tests: Tests, first: bool) -> None:
+        kinds: dict[GangKind, dict[str, Tests]] = {}
+        for test in tests:
+            kinds.setdefault(test.kind, {}).setdefault(test.file, []).append(test)
+        for kind, files in kinds.items():
+            lane = self.lane(kind)
+            stays_whole = kind.role is Role.PYTEST_SINGLE and not kind.fresh
+            groups = [
+                [self._unit(in_file)] if stays_whole else [self._unit([test]) for test in in_file]
+                for in_file in files.values()
+            ]
+            if not lane.turns and not lane.longest_first:
+                seconds = [unit.seconds or 0.0 for group in groups for unit in group]
+                lane.longest_first = longest_first_is_shorter(seconds, self.scheduler.capacity // lane.width)
+            for group in groups:
+                self.scheduler.add(lane, _longest_first(group) if lane.longest_first else group, first)
+
+    def _unit(self, tests: Tests) -> Unit[Tests]:
+        known = [seconds for seconds in map(self._recorded, tests) if seconds is not None]
         return Unit(tests, sum(known) * len(tests) / len(known) if known else None)
 
 
-def _longest_first(units: list[Unit[Tests]]) -> None:
-    """Classes stay together, and short tests keep pytest's order, which spares their fixtures."""
+def _longest_first(units: list[Unit[Tests]]) -> list[Unit[Tests]]:
+    """Sort one file's units. Classes stay together, and short tests keep their order, to spare fixtures."""
 
     def parent(unit: Unit[Tests]) -> str:
         return unit.work[0].name.partition("[")[0].rpartition("::")[0]
@@ -106,5 +141,7 @@ def _longest_first(units: list[Unit[Tests]]) -> None:
     longest: dict[str, int] = {}
     for unit in units:
         longest[parent(unit)] = max(longest.get(parent(unit), 0), half_seconds(unit))
-    if any(longest.values()):
-        units.sort(key=lambda unit: (-longest[parent(unit)], parent(unit), -half_seconds(unit)))
+    places = {name: place for place, name in enumerate(longest)}
+    if not any(longest.values()):
+        return units
+    return sorted(units, key=lambda unit: (-longest[parent(unit)], places[parent(unit)], -half_seconds(unit)))

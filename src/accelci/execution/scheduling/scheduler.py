@@ -36,11 +36,14 @@ class Unit(Generic[W]):
 
 @dataclass(eq=False)
 class Lane(Generic[K, W]):
+    """The waiting work for one kind of gang, and what has been measured of it."""
+
     key: K
     width: int
     reusable: bool = True  # a gang may take further units
     scouts: bool = False  # its work reveals more work, so it goes before all else
-    turn: str = ""  # lanes that share a turn have one gang among them
+    turns: frozenset[str] = frozenset()  # lanes that share a turn have one gang among them
+    longest_first: bool = True  # otherwise its groups start in the order in which they were added
     start_seconds: float = _START_SECONDS
     seats: list["Seat[K, W]"] = field(default_factory=list)
     pending: int = 0
@@ -81,7 +84,7 @@ class Lane(Generic[K, W]):
 
     def _rank(self, group: deque[Unit[W]]) -> float:
         seconds = group[0].seconds
-        return 0 if self.turn else -(_GUESS_SECONDS if seconds is None else seconds)
+        return -(_GUESS_SECONDS if seconds is None else seconds) if self.longest_first else 0
 
     def _count(self, unit: Unit[W], sign: int) -> None:
         self.pending += sign
@@ -111,6 +114,8 @@ class Seat(Generic[K, W]):
 
 
 class Scheduler(Generic[K, W]):
+    """Chooses the lane for each new gang, and the unit for each free one. It owns the lanes and seats."""
+
     def __init__(self, capacity: int, cores: int) -> None:
         self.capacity = capacity
         self.seats: list[Seat[K, W]] = []
@@ -197,7 +202,7 @@ class Scheduler(Generic[K, W]):
 
     def _should_stay(self, seat: Seat[K, W], now: float) -> bool:
         lane = seat.lane
-        if lane.turn and any(s.unit and s.lane.turn == lane.turn for s in self.seats):
+        if lane.turns and any(s.unit and s.lane.turns & lane.turns for s in self.seats):
             return False
         # Work that takes less than a start is not worth coming back for.
         if len(self._waiting) == 1 or lane.pending_seconds(now) < lane.start_seconds:
@@ -219,7 +224,7 @@ class Scheduler(Generic[K, W]):
         return None
 
     def _wants_gang(self, lane: Lane[K, W], now: float, resident: Seat[K, W] | None) -> bool:
-        if lane.turn and any(seat.lane.turn == lane.turn for seat in self.seats if seat is not resident):
+        if lane.turns and any(seat.lane.turns & lane.turns for seat in self.seats if seat is not resident):
             return False
         serving = [seat for seat in lane.seats if seat.unit]
         if not serving or not lane.reusable:
@@ -252,7 +257,7 @@ class Scheduler(Generic[K, W]):
 
         def priority(lane: Lane[K, W]) -> tuple[bool, float, int, bool, float]:
             # What would outlast all other work must start now, if it can run beside the widest.
-            serial = lane.pending_seconds(now) if lane.turn else lane.head(resident).seconds or 0.0
+            serial = lane.pending_seconds(now) if lane.turns else lane.head(resident).seconds or 0.0
             beside = lane.width == widest or lane.width + widest <= self.capacity
             critical = serial if beside and serial >= _CRITICAL_SHARE * area / self.capacity else 0.0
             at_home = resident is not None and lane is resident.lane

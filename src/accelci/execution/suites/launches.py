@@ -1,59 +1,128 @@
-"""Runs `script` and `run` suites, where one gang is one test."""
+"""The drivers of `script` and `run` suites, where one gang is one test."""
 
+import shlex
 import shutil
-import time
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from accelci.execution.diagnosis.attempt import AttemptTracker
 from accelci.execution.diagnosis.failures import fold
-from accelci.execution.model.work import Role, Test
+from accelci.execution.diagnosis.phases import ExitTracker
+from accelci.execution.gangs.gang import Gang
+from accelci.execution.gangs.launcher import GangSpec
 from accelci.execution.outcomes import junit_files
-from accelci.execution.suites.session import GangSession
-from accelci.results import FAILING, RAN, Attempt, Case, Failure, Outcome
+from accelci.execution.state import AttemptEnded
+from accelci.execution.suites.driver import Driver
+from accelci.execution.suites.watching import listen, outcome_of
+from accelci.execution.waiting import now
+from accelci.results import FAILING, Case, FailureKind, Outcome
+from accelci.worker.protocol import RunScript
+
+# A shell's exit codes for a command that it cannot execute, and for one that it cannot find.
+_NOT_STARTED_CODES = (126, 127)
 
 
-def shell_task(command: str) -> dict[str, object]:
-    """As GitHub runs a step: a failure anywhere in the script, or in a pipeline, fails it."""
-    shell = ["bash", "-eo", "pipefail"] if shutil.which("bash") else ["sh", "-e"]
-    return {"role": "shell", "argv": [*shell, "-c", command]}
+def shell_command(command: str) -> tuple[str, ...]:
+    """Run it as GitHub runs a step: a failure anywhere in the script, or in a pipeline, fails it."""
+    shell = ("bash", "-eo", "pipefail") if shutil.which("bash") else ("sh", "-e")
+    return *shell, "-c", command
 
 
-async def run_launch(shift: GangSession) -> None:
-    assignment, launcher = shift.assignment, shift.services.launcher
-    scripted = shift.recipe.role is Role.SCRIPT
-    task = (
-        {"role": "script", "argv": assignment.arguments} if scripted else shell_task(assignment.suite.command)
-    )
-    directory = launcher.workspace / assignment.suite.working_directory
-    earlier_files = junit_files.stamps(assignment.suite.junit, directory)
-    async with launcher.gang(shift.order(task), shift.lease) as gang:
-        shift.ready()
-        test = shift.claimed.popleft()
-        trial = AttemptTracker(gang.size, scripted, time.monotonic(), test.timeout, ends_by_exit=True)
-        finding = await shift.run_attempt(test, gang, trial)
-        attempt = shift.attempt(finding, gang, trial.start)
-        try:
-            await gang.stop()
-            if finding.outcome in FAILING and not scripted:
-                causes = fold(list(gang.raised_under_launcher.items()), launcher.workspace)
-                attempt = replace(attempt, failures=causes + attempt.failures)
-            if assignment.suite.junit:
-                attempt = _with_junit(test, attempt, earlier_files, directory)
-            await shift.recheck_after(finding)
-        finally:
-            if not shift.clashed(test, attempt):
-                shift.conclude(test, attempt, finding)
+class _LaunchDriver(Driver):
+    """Runs one launch to its end, and reports the attempt."""
+
+    async def run(self) -> None:
+        dispatcher = self._dispatcher
+        if (test := dispatcher.take(self.grant)) is None:
+            return
+        async with self._launcher.gang(self._spec(), self.grant.lease) as gang:
+            self._begin(gang)
+            dispatcher.ready(self.grant)
+            tracker = ExitTracker(gang.size, self._kind.has_ranks, now(), test.timeout)
+            with self._running(test, gang):
+                await listen(gang, tracker)
+                merged = await outcome_of(gang, tracker, self._launcher.workspace)
+            if tracker.needs_cold_start:
+                dispatcher.needs_cold_start(self.grant, tracker.needs_cold_start)
+                return
+            ended = AttemptEnded(test, self._attempt(merged, gang, tracker.start))
+            try:
+                await gang.stop()
+                ended = self._complete(ended, gang, tracker)
+                await self._recheck_devices(ended.attempt)
+            finally:
+                dispatcher.attempt_ended(self.grant, ended)
+
+    def _begin(self, gang: Gang) -> None:
+        """Give the ranks their task, if they wait for one."""
+
+    def _complete(self, ended: AttemptEnded, gang: Gang, tracker: ExitTracker) -> AttemptEnded:
+        """Add what is known only once the gang has stopped."""
+        return ended
 
 
-def _with_junit(test: Test, attempt: Attempt, earlier: junit_files.Stamps, directory: Path) -> Attempt:
-    suite = test.recipe.assignment.suite
-    launch = Case(
-        suite=test.name, name=test.name, nproc=test.recipe.nproc, outcome=attempt.outcome, attempts=(attempt,)
-    )
-    test.parts = junit_files.written_since(earlier, junit_files.stamps(suite.junit, directory), launch)
-    if attempt.outcome in FAILING or any(case.outcome in RAN for case in test.parts):
-        return attempt
-    failure = Failure(message=f"the command passed, but {', '.join(suite.junit)} shows no test that ran")
-    return replace(attempt, outcome=Outcome.FAILED, failures=(failure,))
+class ScriptDriver(_LaunchDriver):
+    """Runs a `script` suite on its ranks."""
+
+    def _spec(self) -> GangSpec:
+        return super()._spec()._replace(script=tuple(self._suite.arguments))
+
+    def _begin(self, gang: Gang) -> None:
+        gang.send(RunScript(self._suite.arguments))
+
+
+class ShellDriver(_LaunchDriver):
+    """Runs a `run` suite's command, and reads the JUnit files that it writes."""
+
+    async def run(self) -> None:
+        self._earlier_files = self._junit_stamps()
+        await super().run()
+
+    @property
+    def _last_command_file(self) -> Path:
+        return self._launcher.scratch / f"last-command-{self._suite.name}"
+
+    def _spec(self) -> GangSpec:
+        command = self._suite.config.command
+        if self._suite.config.junit:
+            self._last_command_file.unlink(missing_ok=True)
+            save = f'printf %s "$BASH_COMMAND" > {shlex.quote(str(self._last_command_file))}'
+            command = f"trap {shlex.quote(save)} EXIT ${{BASH:+ERR}}; {command}"
+        return super()._spec()._replace(command=shell_command(command))
+
+    def _junit_stamps(self) -> junit_files.Stamps:
+        config = self._suite.config
+        return junit_files.stamps(config.junit, self._launcher.workspace / config.working_directory)
+
+    def _complete(self, ended: AttemptEnded, gang: Gang, tracker: ExitTracker) -> AttemptEnded:
+        attempt, code = ended.attempt, tracker.exit_codes.get(0)
+        if attempt.outcome in FAILING:
+            causes, own = fold(gang.raised_under_launcher, self._launcher.workspace), attempt.failures
+            if code in _NOT_STARTED_CODES:
+                own = tuple(replace(failure, kind=FailureKind.NOT_STARTED) for failure in own)
+            attempt = replace(attempt, failures=own + causes if tracker.aborted else causes + own)
+        ended = ended._replace(
+            attempt=self._dispatcher.mark_port_conflict(self.grant, ended.test.name, attempt)
+        )
+        is_judged = self._suite.config.junit and attempt.outcome is not Outcome.INFRASTRUCTURE
+        return self._with_junit(ended, code) if is_judged else ended
+
+    def _with_junit(self, ended: AttemptEnded, code: int | None) -> AttemptEnded:
+        name, attempt = ended.test.name, ended.attempt
+        launch = Case(
+            suite=name, name=name, nproc=self._kind.nproc, outcome=attempt.outcome, attempts=(attempt,)
+        )
+        written = junit_files.written_since(self._earlier_files, self._junit_stamps(), launch)
+        ending = junit_files.Ending(code, self._reached_last_command())
+        attempt, only_known = junit_files.judge_launch(
+            name, attempt, written, ending, self._dispatcher.known_failures
+        )
+        return ended._replace(attempt=attempt, parts=written.cases, only_known_failures=only_known)
+
+    def _reached_last_command(self) -> bool:
+        """`bash -e` stops at the first failure, and the tests of the later commands then never run."""
+        if not self._last_command_file.exists():  # it ended with `exec`
+            return True
+        return junit_files.ends_with(
+            self._suite.config.command, self._last_command_file.read_text(errors="replace")
+        )

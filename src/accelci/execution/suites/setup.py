@@ -3,36 +3,38 @@
 import codecs
 import os
 import shlex
-import time
 
 from accelci.events import Printed
-from accelci.execution.diagnosis.attempt import AttemptTracker
+from accelci.execution.diagnosis.phases import ExitTracker
 from accelci.execution.gangs.launcher import GangSpec, Launcher
 from accelci.execution.outcomes.recorder import ResultRecorder
-from accelci.execution.suites.launches import shell_task
-from accelci.execution.suites.session import attempt_of, watch
+from accelci.execution.suites.launches import shell_command
+from accelci.execution.suites.watching import attempt_of, listen, outcome_of
+from accelci.execution.waiting import now
 from accelci.host.environment import for_tests
-from accelci.results import FAILING
+from accelci.results import CaseKind
 
 SUITE = "(setup)"
 _SHELL_OWN = ("_", "SHLVL", "PWD", "OLDPWD")
 
 
 async def run_setup(
-    script: str, timeout: float, launcher: Launcher, record: ResultRecorder
+    script: str, timeout: float, launcher: Launcher, recorder: ResultRecorder
 ) -> dict[str, str] | None:
-    """The environment that it ended with; None if it failed."""
+    """Return the environment that it ended with; None if it failed."""
     dump = launcher.scratch / "environment"
     save = f"env -0 > {shlex.quote(str(dump))}"
     # The trap covers an early `exit 0`, and the last line a script that sets a trap of its own.
-    task = shell_task(f"trap {shlex.quote(save)} EXIT; {script}\n{save}")
+    command = shell_command(f"trap {shlex.quote(save)} EXIT; {script}\n{save}")
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    async with launcher.gang(GangSpec(SUITE, "setup", task), None) as gang:
-        gang.logs[0].echo = lambda data: record.emit(Printed("setup", decoder.decode(data)))
-        trial = AttemptTracker(1, False, time.monotonic(), timeout, ends_by_exit=True)
-        finding = await watch(gang, trial, launcher)
-        if finding.outcome in FAILING:
-            record.add_failure(SUITE, SUITE, attempt_of(finding, gang, None, trial.start, record))
+    async with launcher.gang(GangSpec(SUITE, "setup", command=command), None) as gang:
+        gang.logs[0].echo = lambda data: recorder.emit(Printed("setup", decoder.decode(data)))
+        tracker = ExitTracker(1, False, now(), timeout)
+        await listen(gang, tracker)
+        merged = await outcome_of(gang, tracker, launcher.workspace)
+        if merged.failures:
+            attempt = attempt_of(merged, gang, None, tracker.start, recorder.origin)
+            recorder.add_phase_failure(SUITE, SUITE, attempt, CaseKind.SETUP)
             return None
     if not dump.exists():  # it ended with `exec`
         return dict(launcher.env)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from accelci.worker.channel import Channel
 from accelci.worker.process import processes
-from accelci.worker.process.rank import replace_process
+from accelci.worker.protocol import ContainerReady, StartZygote
 
 _CAP_DAC_OVERRIDE = 1
 _CAPABILITY_VERSION = 0x20080522
@@ -31,7 +31,7 @@ def main(address: str, *caches: str) -> None:
     requests.connect(Path(address).name)
     _become(Path().stat())
     supervisor = Channel(os.dup(requests.fileno()))
-    supervisor.send("Arrived", env=dict(os.environ), python="python" if shutil.which("python") else "python3")
+    supervisor.send(ContainerReady(dict(os.environ), "python" if shutil.which("python") else "python3"))
     supervisor.close()
     processes.adopt_orphans()
     wakeups = processes.Wakeups()
@@ -47,7 +47,7 @@ def main(address: str, *caches: str) -> None:
         ended, _ = processes.reap()
         zygotes = [pid for pid in zygotes if pid not in ended]
     requests.close()  # after `docker stop`, this tells the supervisor at once
-    # Our exit kills the whole container, so the keepers get to ask their gangs first.
+    # Our exit kills the whole container, so the gangs' parents get to end their ranks first.
     processes.send(zygotes, signal.SIGTERM)
     while processes.reap()[1]:
         wakeups.wait()
@@ -74,10 +74,12 @@ def _become(owner: os.stat_result) -> None:
 def _start(fds: list[int], wakeups: processes.Wakeups) -> int:
     """`fds` are the zygote's socket, on which its command comes first, and its output."""
     wakeups.undo()
-    command = Channel(os.dup(fds[0])).receive() or {}
+    command = Channel(os.dup(fds[0])).expect(StartZygote)
+    if command is None:
+        return 1
     for number, fd in enumerate((fds[0], fds[1], fds[1])):
         os.dup2(fd, number)
     for fd in fds:
         os.close(fd)
-    os.chdir(command["cwd"])
-    replace_process(command["argv"], command["env"])
+    os.chdir(command.cwd)
+    return processes.replace_process(command.argv, command.env)

@@ -1,4 +1,4 @@
-"""The parent of one gang. It holds the lease until every descendant is gone, whatever befalls accelci."""
+"""The parent of one gang. It holds the lease until every descendant is gone, even if accelci is killed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from accelci.worker import protocol, uncaught
 from accelci.worker.channel import Channel
+from accelci.worker.codec import from_json
 from accelci.worker.process import processes
 from accelci.worker.process.sockets import ports_in_use
 
@@ -22,16 +24,20 @@ TERM_GRACE_SECONDS = 2.0
 CLEAN_UP_SECONDS = 30.0
 
 
-def _recorded_errors(scratch: Path) -> dict[str, object]:
-    """What `accelci_watch` left for ranks that the user's own launcher started."""
-    errors = {}
+def _recorded_errors(scratch: Path) -> list[tuple[int, protocol.Error]]:
+    """Read what `accelci_watch` left for ranks that the user's own launcher started."""
+    errors = []
     for path in sorted(scratch.glob("raised-*.json"))[:64]:
-        with contextlib.suppress(OSError, ValueError):  # it was killed while writing
-            errors[path.stem.partition("-")[2]] = json.loads(path.read_bytes())
+        # It was killed while writing. Its launcher's exit code still counts.
+        with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
+            error = from_json(protocol.Error, json.loads(path.read_bytes()))
+            errors.append((int(path.stem.partition("-")[2]), error))
     return errors
 
 
 class GangParent:
+    """Forks a gang's ranks, reports how each ends, and ends all that they leave running."""
+
     def __init__(self, control: Channel) -> None:
         # Out of the caller's process group, so that killing that group leaves us to clean up.
         os.setpgid(0, 0)
@@ -50,14 +56,17 @@ class GangParent:
         return body()
 
     def keep(self, lease: Sequence[int], scratch: Path | None = None) -> int:
+        """Serve the supervisor until the ranks have ended or it hangs up. Then clean up."""
         try:
             self._watch()
+        except Exception as error:
+            uncaught.report_crash(error, self._control)
         finally:
             self._sweep()
         # The supervisor takes our hanging up to mean that the devices are free.
         for fd in lease:
             os.close(fd)
-        self._control.send("Clear", raised=_recorded_errors(scratch) if scratch else {})
+        self._control.send(protocol.GangEnded(_recorded_errors(scratch) if scratch else []))
         self._control.close()
         if scratch:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -66,21 +75,23 @@ class GangParent:
     def _reap(self) -> bool:
         ended, any_left = processes.reap()
         for pid in ended.keys() & self._ranks.keys():
-            self._control.send("Exited", rank=self._ranks.pop(pid), code=ended[pid], at=time.monotonic())
+            self._control.send(protocol.RankExited(self._ranks.pop(pid), ended[pid], time.monotonic()))
         return any_left
 
     def _watch(self) -> None:
         while self._reap() and self._ranks and not self._wakeups.asked_to_stop:
             if self._control.has_unread() or self._wakeups.wait([self._control.fileno()]):
                 request = self._control.receive()
-                if request == {"do": "stacks"}:
+                if isinstance(request, protocol.DumpStacks):
                     from accelci.worker.process.stack_dumps import take_stacks
 
-                    self._control.send("Stacks", processes=take_stacks(self._ranks))
-                elif request == {"do": "ports"}:
-                    self._control.send("Ports", **ports_in_use())
+                    self._control.send(protocol.Stacks(take_stacks(self._ranks)))
+                elif isinstance(request, protocol.ListPorts):
+                    self._control.send(ports_in_use())
                 else:
                     return
+        if self._ranks:
+            self._control.send(protocol.ParentSignalled())
 
     def _sweep(self) -> None:
         deadline = time.monotonic() + TERM_GRACE_SECONDS

@@ -12,6 +12,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _MAX_FDS = 253  # in one message
@@ -42,6 +43,17 @@ def fork(body: Callable[[], int]) -> int:
         sys.stderr.flush()
     finally:
         os._exit(code)
+
+
+def replace_process(argv: Sequence[str], env: dict[str, str]) -> NoReturn:
+    """Run a program in place of this process, or exit as a shell does when it cannot."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0], list(argv), env)
+    except OSError as error:
+        print(f"accelci: cannot run {argv[0]}: {error.strerror}", file=sys.stderr, flush=True)
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
 def descendants(skip: Iterable[int] = ()) -> dict[int, int]:

@@ -2,70 +2,74 @@
 
 from __future__ import annotations
 
-import atexit
-import contextlib
 import gc
 import importlib
-import io
 import os
-import signal
-import stat
 import sys
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from accelci.worker.channel import Channel, Json
-from accelci.worker.process import processes
-from accelci.worker.site import accelci_watch
+from accelci.worker import protocol, uncaught
+from accelci.worker.channel import Channel
+from accelci.worker.failure_kinds import FailureKind
+from accelci.worker.process import exits, shadowing
+from accelci.worker.process.processes import replace_process
+from accelci.worker.site import BOOT, accelci_watch
+from accelci.worker.unpatched import Real
 
-BOOT = str(Path(accelci_watch.__file__).with_name("accelci_boot.py"))
+# Each has `run(task, channel, path_watch)`. They are imported late, since most ranks need only one.
+_TASK_MODULES: dict[type, str] = {
+    protocol.RunScript: "tasks.script",
+    protocol.Probe: "tasks.probe",
+    protocol.RunPytest: "pytest_side.driver",
+    protocol.WriteReports: "pytest_side.replay",
+}
 
 
-def start(spec: Json, number: int, own: Sequence[int], others: Sequence[int]) -> int:
-    output, channel = own
+def start(spec: protocol.StartGang, number: int, own: Sequence[int], others: Sequence[int]) -> int:
+    """Become rank `number`. `own` are its output pipe and its socket."""
+    output, socket = own
     for fd in others:
         os.close(fd)
     os.setsid()
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
+    channel = Channel(socket)
     try:
-        os.chdir(spec["cwd"])
+        os.chdir(spec.cwd)
     except OSError as error:
-        print(f"accelci: cannot work in {spec['cwd']}: {error.strerror}", file=sys.stderr, flush=True)
+        message = f"cannot work in {spec.cwd}: {error.strerror}"
+        channel.send(protocol.Raised(protocol.Error(FailureKind.NOT_STARTED, Real.monotonic(), message)))
         return 1
-    for name, value in {**spec["env"], **spec["rank_env"][number]}.items():
+    for name, value in {**spec.env, **spec.rank_env[number]}.items():
         if value is None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
-    if spec["role"] == "shell":
-        os.close(channel)
-        replace_process(spec["argv"], dict(os.environ))
-    if spec.get("cold_python"):
-        os.set_inheritable(channel, True)
-        replace_process([spec["cold_python"], "-u", BOOT, "rank", str(channel)], dict(os.environ))
+    if spec.command:
+        replace_process(spec.command, dict(os.environ))
+    first_path = str(Path(spec.script).resolve().parent if spec.script else Path.cwd())
+    _put_first_on_path(first_path)
+    if spec.cold or shadowing.find_shadow([first_path]):
+        os.set_inheritable(socket, True)
+        replace_process([spec.python, "-u", BOOT, "rank", str(socket), first_path], dict(os.environ))
     accelci_watch.offer_stacks()
     _reseed()
-    return _run_task(Channel(channel))
+    return _run_task(channel)
 
 
-def main(channel: str) -> NoReturn:
-    """The entry of a rank that could not be forked warm."""
+def main(socket: str, first_path: str) -> NoReturn:
+    """The entry of a rank that starts cold."""
     gc.enable()
-    os._exit(_run_task(Channel(int(channel))))
+    _put_first_on_path(first_path)
+    _run_task(Channel(int(socket)))
 
 
-def replace_process(argv: Sequence[str], env: dict[str, str]) -> NoReturn:
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program would inherit that
-        signal.signal(number, signal.SIG_DFL)
-    try:
-        os.execvpe(argv[0], list(argv), env)
-    except OSError as error:
-        print(f"accelci: cannot run {argv[0]}: {error.strerror}", file=sys.stderr, flush=True)
-        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+def _put_first_on_path(folder: str) -> None:
+    if not getattr(sys.flags, "safe_path", False):  # PYTHONSAFEPATH
+        sys.path[0] = folder
 
 
 def _reseed() -> None:
@@ -76,31 +80,26 @@ def _reseed() -> None:
         torch.default_generator.seed()
 
 
-def _run_task(channel: Channel) -> int:
-    task = channel.receive()
-    if task is None:
-        return 1
+def _run_task(channel: Channel) -> NoReturn:
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["tempdir"] = None  # it may have cached the zygote's TMPDIR
-    package = "tasks" if task["role"] in ("script", "probe") else "pytest_side"
-    code: int = importlib.import_module(f"accelci.worker.{package}.{task['role']}").run(task, channel)
-    _shut_down()
+    path_watch = shadowing.PathWatch(channel)
+    sys.meta_path.insert(0, path_watch)
+    try:
+        exits.exit_process(_exit_code_of_task(channel, path_watch))
+    except Exception as error:
+        uncaught.report_crash(error, channel)
+    Real.exit(1)
+
+
+def _exit_code_of_task(channel: Channel, path_watch: shadowing.PathWatch) -> int:
+    try:
+        if (task := channel.receive()) is None:
+            return 1
+        module = importlib.import_module(f"accelci.worker.{_TASK_MODULES[type(task)]}")
+        code: int = module.run(task, channel, path_watch)
+    except BaseException as error:
+        if uncaught.is_ours(error):
+            raise
+        return uncaught.exit_code_of(error, channel)
     return code
-
-
-def _shut_down() -> None:
-    """What a program can observe of the interpreter's exit, without the 0.3 s of unloading torch."""
-    threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
-    # Frozen objects, which are all of torch's, are not listed.
-    for candidate in gc.get_objects():
-        if issubclass(type(candidate), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
-            with contextlib.suppress(OSError, ValueError):
-                if stat.S_ISREG(os.fstat(candidate.fileno()).st_mode):  # a pipe could block for ever
-                    candidate.flush()
-    sys.modules.pop("__main__", None)
-    gc.collect()
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError, OSError, ValueError):
-            stream.flush()
-    processes.libc.fflush(None)

@@ -1,4 +1,4 @@
-"""The TCP ports that a keeper's descendants use."""
+"""The TCP ports that a gang parent's descendants use."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 from pathlib import Path
 
 from accelci.worker.process import processes
+from accelci.worker.protocol import Ports
 
 _LISTEN = "0A"
 
@@ -42,16 +43,12 @@ def _handed_out_by_the_kernel() -> range:
     return range(first, last + 1)
 
 
-def ports_in_use() -> dict[str, list[int]]:
-    """The fields of `messages.Ports`."""
+def ports_in_use() -> Ports:
     files, table = _open_files(), _table()
     on_this_host = {own for own, _, _, _ in table}
     ours = [(own, far, state) for own, far, state, inode in table if f"socket:[{inode}]" in files]
     listening = {_port(own) for own, _, state in ours if state == _LISTEN}
     dialled = {_port(far) for _, far, state in ours if state != _LISTEN and far in on_this_host}
     free = _handed_out_by_the_kernel()
-    return {
-        "listening": sorted(listening),
-        "fixed": sorted(port for port in listening if port not in free),
-        "dialled": sorted(dialled - listening),
-    }
+    fixed = [port for port in listening if port not in free]
+    return Ports(sorted(listening), sorted(fixed), sorted(dialled - listening))

@@ -8,11 +8,11 @@ import signal
 import time
 from pathlib import Path
 
-from accelci.worker.channel import Json
 from accelci.worker.process import processes
+from accelci.worker.protocol import ProcessStack
 from accelci.worker.site.accelci_watch import STACK_SIGNAL, stack_file_name
 
-_PATIENCE_SECONDS = 0.7
+_ANSWER_SECONDS = 0.7
 _MAX_PROCESSES = 256
 
 
@@ -40,34 +40,37 @@ def _launcher_rank(pid: int) -> int | None:
     return None
 
 
-def take_stacks(ranks: dict[int, int]) -> list[Json]:
-    """`ranks` maps the pids that the keeper started to their ranks."""
-    tree = dict(sorted(processes.descendants().items())[:_MAX_PROCESSES])
-    found = {
-        pid: {
-            "pid": pid,
-            "rank": ranks.get(root),
-            "is_rank": pid in ranks,
-            "launcher_rank": _launcher_rank(pid),
-            "command": _read(Path(f"/proc/{pid}/cmdline")).replace("\0", " ").strip()[:200],
-            "stopped": _read(Path(f"/proc/{pid}/stat")).rpartition(") ")[2].startswith("T"),
-        }
-        for pid, root in tree.items()
-    }
+def take_stacks(ranks: dict[int, int]) -> list[ProcessStack]:
+    """`ranks` maps the pids that the gang's parent started to their ranks."""
+    found = [
+        ProcessStack(
+            pid=pid,
+            rank=ranks.get(root),
+            is_rank=pid in ranks,
+            launcher_rank=_launcher_rank(pid),
+            command=_read(Path(f"/proc/{pid}/cmdline")).replace("\0", " ").strip()[:200],
+            stopped=_read(Path(f"/proc/{pid}/stat")).rpartition(") ")[2].startswith("T"),
+            dump="",
+        )
+        for pid, root in sorted(processes.descendants().items())[:_MAX_PROCESSES]
+    ]
     # Stopped processes go last: once woken, they may set the others free.
-    dumps = _dump([pid for pid in tree if not found[pid]["stopped"]])
-    dumps.update(_dump([pid for pid in tree if found[pid]["stopped"]]))
-    return [{**process, "dump": dumps.get(pid, "")} for pid, process in found.items()]
+    dumps = _dump([process.pid for process in found if not process.stopped])
+    dumps.update(_dump([process.pid for process in found if process.stopped]))
+    for process in found:
+        process.dump = dumps.get(process.pid, "")
+    return found
 
 
 def _dump(pids: list[int]) -> dict[int, str]:
     files = {pid: fd for pid in pids if (fd := _open_stack_file(pid)) is not None}
+    starts = {pid: os.fstat(fd).st_size for pid, fd in files.items()}  # past any earlier dump
     processes.send(files, STACK_SIGNAL, signal.SIGCONT)
     dumps: dict[int, bytes] = {}
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _ANSWER_SECONDS
     while files and time.monotonic() < deadline:
         time.sleep(0.04)
-        earlier, dumps = dumps, {pid: os.pread(fd, 2**18, 0) for pid, fd in files.items()}
+        earlier, dumps = dumps, {pid: os.pread(fd, 2**18, starts[pid]) for pid, fd in files.items()}
         if dumps == earlier and all(dumps.values()):
             break
     for fd in files.values():

@@ -1,4 +1,4 @@
-"""A warm interpreter: imports torch once, then forks a keeper for each gang that the supervisor asks for.
+"""A warm interpreter: imports torch once, then forks a parent for each gang that the supervisor asks for.
 
 It never starts the driver and never imports the user's code, so each fork is free to take another mask.
 """
@@ -13,13 +13,16 @@ import os
 import platform
 import signal
 import socket
+import stat
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
-from accelci.worker.channel import Channel, Json
-from accelci.worker.process import processes, rank
+from accelci.worker import uncaught
+from accelci.worker.channel import Channel
+from accelci.worker.process import exits, processes, rank, shadowing
 from accelci.worker.process.gang_parent import GangParent
+from accelci.worker.protocol import StartGang, ZygoteReady
+from accelci.worker.variables import noting_variables
 
 
 def main(device_type: str, *preload: str) -> None:
@@ -29,35 +32,20 @@ def main(device_type: str, *preload: str) -> None:
     supervisor = Channel(os.dup(0))
     with Path(os.devnull).open() as nothing:
         os.dup2(nothing.fileno(), 0)
-    with _noting_variables() as variables:
+    # A fork is too late to set the variables that an import has read.
+    with noting_variables() as variables, shadowing.preloading():
         for name in preload:
             # The rank that needs the module imports it again, and reports the error.
             with contextlib.suppress(Exception):
                 importlib.import_module(name)
+    exits.note_native_libraries()
     gc.freeze()
     gc.enable()
     processes.signal_on_parent_death(0)
     started = _driver_started(device_type)
-    supervisor.send("Warm", software=_software(preload), driver_started=started, variables=sorted(variables))
+    supervisor.send(ZygoteReady(_software(preload), started, sorted(variables)))
     _serve(socket.socket(fileno=os.dup(supervisor.fileno())), supervisor)
     os._exit(0)
-
-
-@contextlib.contextmanager
-def _noting_variables() -> Iterator[set[str]]:
-    """The environment variables that Python code looks up. A fork is too late to set those."""
-    names: set[str] = set()
-    look_up = os._Environ.__getitem__
-
-    def noting(environ: os._Environ[str], name: str) -> str:
-        names.add(os.fsdecode(name))
-        return look_up(environ, name)
-
-    os._Environ.__getitem__ = noting  # type: ignore[method-assign,assignment]
-    try:
-        yield names
-    finally:
-        os._Environ.__getitem__ = look_up  # type: ignore[method-assign]
 
 
 def _software(modules: tuple[str, ...]) -> dict[str, str]:
@@ -74,16 +62,16 @@ def _serve(requests: socket.socket, supervisor: Channel) -> None:
     supervisor.close()
     processes.adopt_orphans()
     wakeups = processes.Wakeups()
-    keepers: set[int] = set()
+    parents: set[int] = set()
     listening = [requests.fileno()]
     strays = False
     while True:
         ended, any_left = processes.reap()
-        # A keeper that was killed leaves its gang to us.
-        strays |= any(ended[pid] for pid in keepers & ended.keys())
-        keepers -= ended.keys()
+        # A gang's parent that was killed leaves its gang to us.
+        strays |= any(ended[pid] for pid in parents & ended.keys())
+        parents -= ended.keys()
         if strays:
-            orphans = processes.descendants(skip=keepers)
+            orphans = processes.descendants(skip=parents)
             processes.send(orphans, signal.SIGKILL)
             strays = bool(orphans)
         if not any_left and (wakeups.asked_to_stop or not listening):
@@ -93,48 +81,57 @@ def _serve(requests: socket.socket, supervisor: Channel) -> None:
             if not fds:
                 listening = []
                 continue
-            keepers.add(processes.fork(functools.partial(_keep_gang, fds, requests, wakeups)))
+            parents.add(processes.fork(functools.partial(_become_gang_parent, fds, requests, wakeups)))
             for fd in fds:
                 os.close(fd)
 
 
-def _keep_gang(fds: list[int], requests: socket.socket, wakeups: processes.Wakeups) -> int:
+def _become_gang_parent(fds: list[int], requests: socket.socket, wakeups: processes.Wakeups) -> int:
     """`fds` are the control socket, an output pipe and a channel for each rank, then the lease."""
     wakeups.undo()
     requests.close()
     control = Channel(fds[0])
-    spec = control.receive()
-    if spec is None:
-        return 0
-    size = len(spec["rank_env"])
+    try:
+        spec = control.expect(StartGang)
+        return _run_gang(spec, control, fds) if spec else 0
+    except Exception as error:
+        uncaught.report_crash(error, control)
+        return 1
+
+
+def _run_gang(spec: StartGang, control: Channel, fds: list[int]) -> int:
+    size = len(spec.rank_env)
     rank_fds, lease = fds[1 : 1 + 2 * size], fds[1 + 2 * size :]
+    for fd in lease:
+        if stat.S_ISDIR(os.fstat(fd).st_mode):  # it would lead out of a sandbox that a test starts
+            os.set_inheritable(fd, False)
     listener = _listen(spec)
-    keeper = GangParent(control)
+    parent = GangParent(control)
     for number in range(size):
         own = rank_fds[2 * number : 2 * number + 2]
         others = [fd for fd in (*rank_fds, listener) if fd is not None and fd not in own]
-        keeper.start(functools.partial(rank.start, spec, number, own, others))
+        parent.start(functools.partial(rank.start, spec, number, own, others))
     for output in rank_fds[::2]:
         # With no reader left once accelci is killed, a rank's clean-up would die at its first print.
         with contextlib.suppress(OSError):
             os.open(f"/proc/self/fd/{output}", os.O_RDONLY | os.O_NONBLOCK)
     for fd in rank_fds:
         os.close(fd)
-    store = None if listener is None else _host_store(spec["store_port"], listener)
-    code = keeper.keep(lease, Path(spec["scratch"]))
+    store = None if listener is None else _host_store(spec.store_port, listener)
+    code = parent.keep(lease, Path(spec.scratch))
     del store
     return code
 
 
-def _listen(spec: Json) -> int | None:
+def _listen(spec: StartGang) -> int | None:
     """Like torchrun's agent, host the ranks' store: a rank that finds no server backs off for a second."""
-    if not spec.get("store_port"):
+    if not spec.store_port:
         return None
     try:
-        listener = socket.create_server(("127.0.0.1", spec["store_port"]), backlog=128).detach()
+        listener = socket.create_server(("127.0.0.1", spec.store_port), backlog=128).detach()
     except OSError:
         return None  # rank 0 will try, and say what is wrong
-    spec["env"]["TORCHELASTIC_USE_AGENT_STORE"] = "True"
+    spec.env["TORCHELASTIC_USE_AGENT_STORE"] = "True"
     return listener
 
 

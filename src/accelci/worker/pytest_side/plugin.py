@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from accelci.worker.pytest_side import compat
 from accelci.worker.registry import Stack
 
 _WIDTH_FIXTURE = "_accelci_nproc"
@@ -21,7 +22,7 @@ _MARKERS = (
 
 
 class Place(NamedTuple):
-    """Where this process stands."""
+    """This process's backend, and its rank in its gang."""
 
     stack: Callable[[], Stack]  # called late: finding it may run the vendor's tool
     in_gang: bool = False
@@ -36,11 +37,15 @@ WORKER = "accelci-worker"
 PLACE = pytest.StashKey[Place]()
 
 
+def _flat(arguments: tuple[Any, ...]) -> list[Any]:
+    return [each for arg in arguments for each in (arg if isinstance(arg, (list, tuple)) else [arg])]
+
+
 def _counts(node: pytest.Item) -> list[int]:
     marker = node.get_closest_marker("nproc")
     if marker is None:
         return []
-    counts = [n for arg in marker.args for n in (arg if isinstance(arg, (list, tuple)) else [arg])]
+    counts = _flat(marker.args)
     if marker.kwargs or not counts or not all(type(n) is int and n >= 1 for n in counts):
         raise pytest.UsageError(
             f"{node.nodeid}: nproc takes whole numbers from 1, as in @pytest.mark.nproc(2) or nproc(2, 4)."
@@ -54,20 +59,11 @@ def width_of(item: pytest.Item) -> int:
     return int(params.get(_WIDTH_FIXTURE) or item.stash.get(_WIDTH, 0) or next(iter(_counts(item)), 0))
 
 
-def mentions_marker(path: Path) -> bool:
-    return b"mark.nproc" in path.read_bytes()
-
-
-def backends_of(item: pytest.Item) -> list[list[str]]:
+def backends_of(item: pytest.Item) -> tuple[tuple[str, ...], ...]:
     """Each limit on the test's backends."""
-    return [
-        [
-            str(name).lower()
-            for arg in mark.args
-            for name in (arg if isinstance(arg, (list, tuple)) else [arg])
-        ]
-        for mark in item.iter_markers("only_backends")
-    ]
+    return tuple(
+        tuple(str(name).lower() for name in _flat(mark.args)) for mark in item.iter_markers("only_backends")
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -102,8 +98,7 @@ def _one_per_count(item: pytest.Item) -> list[pytest.Item]:
         variant.own_markers.extend(item.own_markers)
         variant.extra_keyword_matches.update(item.keywords, [f"nproc{count}"])
         variant.stash[_WIDTH] = count
-        if isinstance(variant, pytest.Function):
-            variant._initrequest()
+        compat.renew_fixture_request(variant)
         variants.append(variant)
     return variants
 

@@ -1,14 +1,13 @@
-"""pytest's reports, as the supervisor reads them."""
+"""Describes pytest's reports for the supervisor."""
 
 from __future__ import annotations
 
-import json
-import time
-from pathlib import Path
-
 import pytest
 
-from accelci.worker.channel import Json
+from accelci.worker.failure_kinds import FailureKind
+from accelci.worker.protocol import CollectionProblem, Error, Report, ReportOutcome
+from accelci.worker.pytest_side import third_party
+from accelci.worker.unpatched import Real
 
 _MAX_TEXT = 16_000
 _MAX_SERIALISED = 200_000
@@ -27,12 +26,12 @@ def _skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
 def _absolute(path: str) -> str:
     """pytest names files relative to the suite's working directory."""
     try:
-        return path if path.startswith("<") else str(Path(path).absolute())
+        return path if path.startswith(("<", "/")) else f"{Real.getcwd()}/{path}"
     except FileNotFoundError:  # the test removed that directory
         return path
 
 
-def describe_failure(report: pytest.TestReport | pytest.CollectReport) -> Json:
+def describe_failure(report: pytest.TestReport | pytest.CollectReport, kind: FailureKind) -> Error:
     text = report.longreprtext
     crash = getattr(report.longrepr, "reprcrash", None)
     marked = [line[1:].strip() for line in text.splitlines() if line.startswith("E ")]
@@ -40,43 +39,52 @@ def describe_failure(report: pytest.TestReport | pytest.CollectReport) -> Json:
     places = [*(getattr(entry, "reprfileloc", None) for entry in entries), crash]
     message = crash.message if crash else marked[-1] if marked else text
     phase = f"in {report.when}: " if report.when in ("setup", "teardown") else ""
-    return {
-        "at": time.monotonic(),
-        "message": phase + message.strip()[:1000],
-        "detail": _shorten("\n\n".join([text, *(f"{title}:\n{body}" for title, body in report.sections)])),
-        "frames": [(_absolute(str(place.path)), place.lineno) for place in places if place][-100:],
-    }
+    return Error(
+        kind=kind,
+        at=Real.monotonic(),
+        message=phase + message.strip()[:1000],
+        detail=_shorten("\n\n".join([text, *(f"{title}:\n{body}" for title, body in report.sections)])),
+        frames=tuple((_absolute(str(place.path)), place.lineno or 0) for place in places if place)[-100:],
+    )
 
 
-def describe_collection(report: pytest.CollectReport) -> Json:
+def describe_collection(report: pytest.CollectReport) -> CollectionProblem:
     if report.failed:
-        return {"name": report.nodeid, "error": describe_failure(report)}
-    return {"name": report.nodeid, "reason": _skip_reason(report)}
+        return CollectionProblem(report.nodeid, error=describe_failure(report, FailureKind.IMPORT))
+    return CollectionProblem(report.nodeid, reason=_skip_reason(report))
 
 
-def describe_report(report: pytest.TestReport, item: pytest.Item, replayed: bool) -> Json:
-    outcome = "rerun" if str(report.outcome) == "rerun" else "passed"  # also for a subtest that did not fail
+def _outcome(report: pytest.TestReport) -> ReportOutcome:
     if report.failed:
-        outcome = "xpassed" if report.longreprtext.startswith("[XPASS(strict)]") else "failed"
-    elif report.skipped and not hasattr(report, "context"):
+        is_xpass = report.longreprtext.startswith("[XPASS(strict)]")
+        return ReportOutcome.XPASSED if is_xpass else ReportOutcome.FAILED
+    if report.skipped and not hasattr(report, "context"):  # a skipped subtest does not skip its test
         ran = not getattr(report, "wasxfail", "[NOTRUN]").startswith("[NOTRUN]")
-        outcome = "xfailed" if ran else "skipped"
-    facts: Json = {"outcome": outcome, "when": report.when}
-    if report.failed:
-        facts["error"] = describe_failure(report)
-    elif outcome in ("skipped", "xfailed"):
+        return ReportOutcome.XFAILED if ran else ReportOutcome.SKIPPED
+    return ReportOutcome.RERUN if str(report.outcome) == "rerun" else ReportOutcome.PASSED
+
+
+def describe_report(
+    report: pytest.TestReport, item: pytest.Item, kind: FailureKind, serialise: bool
+) -> Report:
+    """`kind` is that of its failure, if it has one."""
+    described = Report(_outcome(report), str(report.when))
+    if report.failed or described.outcome is ReportOutcome.RERUN:
+        described.error = describe_failure(report, kind)
+        described.forbids_retry = report.failed and third_party.forbids_rerun(item)
+    elif described.outcome in (ReportOutcome.SKIPPED, ReportOutcome.XFAILED):
         marks = list(item.iter_markers("xfail"))
-        facts["reason"] = _skip_reason(report)
-        facts["narrow"] = not marks or any(mark.kwargs.get("raises") for mark in marks)
-    if replayed:
-        facts["serialised"] = _serialise(report, item.config)
-    return facts
+        described.reason = _skip_reason(report)
+        described.narrow = not marks or any(mark.kwargs.get("raises") for mark in marks)
+    if serialise:
+        described.serialised = _serialise(report, item.config)
+    return described
 
 
 def _serialise(report: pytest.TestReport, config: pytest.Config) -> str:
     data = config.hook.pytest_report_to_serializable(config=config, report=report)
-    text = json.dumps(data, default=repr, skipkeys=True)
+    text = Real.json_or_repr(data)
     if len(text) > _MAX_SERIALISED:
         longrepr = _shorten(report.longreprtext) if report.failed else data["longrepr"]
-        text = json.dumps({**data, "longrepr": longrepr, "sections": []}, default=repr, skipkeys=True)
+        text = Real.json_or_repr({**data, "longrepr": longrepr, "sections": []})
     return text

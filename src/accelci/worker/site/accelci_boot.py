@@ -11,6 +11,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 
 class HandedIn:
+    """Finds the tool's own copy of `accelci`."""
+
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name != "accelci":

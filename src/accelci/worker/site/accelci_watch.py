@@ -1,4 +1,4 @@
-"""Lets a gang's keeper learn why a Python process hangs or raised.
+"""Lets a gang's parent learn why a Python process hangs or raised.
 
 Every interpreter that a test starts imports this, whatever its version, so it stays small and old-style.
 """
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # A real-time signal, which no test is likely to use. faulthandler answers it even inside native code.
 STACK_SIGNAL = 47
 SCRATCH_VARIABLE = "ACCELCI_SCRATCH"
+_CLOCK = {"monotonic": time.monotonic}  # out of reach of a test's patches
 _stack_file: list[tuple[int, os.stat_result]] = []
 
 
@@ -47,13 +48,15 @@ def offer_stacks() -> None:
 
 
 def describe(error: BaseException, trace: TracebackType | None) -> dict[str, object]:
+    """Return the fields of `protocol.Error`."""
     import traceback
 
     return {
-        "at": time.monotonic(),
+        "kind": "error",
+        "at": _CLOCK["monotonic"](),
         "message": f"{type(error).__name__}: {str(error)[:1000]}".rstrip(": "),
         "detail": "".join(traceback.format_exception(type(error), error, trace))[-16000:],
-        "frames": [(frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(trace)][-100:],
+        "frames": [[frame.filename, frame.lineno or 0] for frame in traceback.extract_tb(trace)][-100:],
     }
 
 

@@ -1,27 +1,27 @@
-"""The preflight, in throw-away ranks, so that the real ones start with an untouched driver."""
+"""Checks devices in throw-away ranks, so that the real ones start with an untouched driver."""
 
 from __future__ import annotations
 
 import os
 
 from accelci.worker import runtime
-from accelci.worker.channel import Channel, Json
-from accelci.worker.registry import Stack
+from accelci.worker.channel import Channel
+from accelci.worker.process.shadowing import PathWatch
+from accelci.worker.protocol import DeviceFault, Probe, ProbePassed
 
 
-def run(task: Json, channel: Channel) -> int:
-    stack = Stack(*task["stack"])
+def run(task: Probe, channel: Channel, path_watch: PathWatch) -> int:
     rank = int(os.environ["RANK"])
     try:
-        runtime.check_count(stack, task["devices"])
-        if task["thorough"]:
-            device = runtime.bind(stack, rank)
-        if task["thorough"] and task["collective"]:
-            runtime.join_group(stack, task["store"], rank, task["devices"], task["timeout"])
-            runtime.check_collective(stack, device)
+        runtime.check_count(task.stack, task.devices)
+        if task.allocate:
+            device = runtime.bind(task.stack, rank)
+            if task.collective:
+                runtime.join_group(task.stack, task.store, rank, task.devices, task.timeout)
+                runtime.check_collective(task.stack, device)
     except runtime.HostFault as fault:
-        fault.report(channel)
+        channel.send(DeviceFault(fault.step, str(fault)))
         return 1
-    channel.send("Fit")
+    channel.send(ProbePassed())
     channel.receive()  # leaving first would break the connection under a slower rank
     return 0

@@ -9,27 +9,31 @@ import sys
 import types
 from pathlib import Path
 
-from accelci.worker.channel import Channel, Json
-from accelci.worker.site.accelci_watch import describe
+from accelci.worker import uncaught
+from accelci.worker.channel import Channel
+from accelci.worker.failure_kinds import FailureKind
+from accelci.worker.process.shadowing import PathWatch
+from accelci.worker.protocol import Error, Raised, RunScript
+from accelci.worker.unpatched import Real
 
 
-def run(task: Json, channel: Channel) -> int:
+class _NotFound(Exception):
+    """There is no such script or module."""
+
+
+def run(task: RunScript, channel: Channel, path_watch: PathWatch) -> int:
     faulthandler.enable()
     sys.modules.pop("pytest", None)  # libraries take its presence to mean that it is running
     try:
-        _run_as_main(task["argv"])
-    except SystemExit as request:
-        if request.code is None or isinstance(request.code, int):
-            return (request.code or 0) & 0xFF
-        print(request.code, file=sys.stderr)
+        try:
+            _run_as_main(task.argv)
+        finally:
+            path_watch.check()
+    except _NotFound as error:
+        channel.send(Raised(Error(FailureKind.NOT_STARTED, Real.monotonic(), str(error))))
         return 1
     except BaseException as error:
-        trace = error.__traceback__
-        while trace and trace.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
-            trace = trace.tb_next
-        channel.send("Raised", error=describe(error, trace))
-        sys.excepthook(type(error), error.with_traceback(trace), trace)
-        return 1
+        return uncaught.exit_code_of(error, channel)
     return 0
 
 
@@ -39,13 +43,20 @@ def _run_as_main(argv: list[str]) -> None:
     vars(module)["__builtins__"] = builtins
     if argv[0] == "-m":
         sys.argv = ["-m", *argv[2:]]
-        sys.path[0] = str(Path.cwd())
-        runpy._run_module_as_main(argv[1])  # type: ignore[attr-defined]
+        _run_module(argv[1])
         return
     path = Path(argv[0]).absolute()
     if not path.is_file():
-        sys.exit(f"accelci: there is no script {path}")
+        raise _NotFound(f"there is no script {path}")
     sys.argv = list(argv)
-    sys.path[0] = str(path.resolve().parent)
     module.__file__ = str(path)
     exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+
+
+def _run_module(name: str) -> None:
+    try:
+        runpy._run_module_as_main(name)  # type: ignore[attr-defined]
+    except SystemExit as request:
+        if isinstance(request.__context__, runpy._Error):  # type: ignore[attr-defined]
+            raise _NotFound(str(request.__context__)) from None
+        raise

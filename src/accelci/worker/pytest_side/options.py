@@ -1,45 +1,27 @@
-"""Starting pytest inside a worker, with the user's own arguments."""
+"""Starts pytest inside a worker, with the user's own arguments."""
 
 from __future__ import annotations
 
-import importlib
-import os
 import sys
 from collections.abc import Generator
 from pathlib import Path
 
 import pytest
-from _pytest.assertion import rewrite
-from _pytest.config import default_plugins
 
-from accelci.worker.channel import Json
-from accelci.worker.pytest_side import plugin, xdist_each
+from accelci.worker.pytest_side import compat, plugin, xdist_each
 
 EACH = pytest.StashKey["int | None"]()
 
 # The zygote imports this module, and so spares every rank these.
-for _name in default_plugins:
-    importlib.import_module(f"_pytest.{_name}")
-
-
-class _SysWithCache:
-    """Under PYTHONDONTWRITEBYTECODE, as in many images, each rank would rewrite every assert again."""
-
-    dont_write_bytecode = False
-
-    def __init__(self, directory: str) -> None:
-        self.pycache_prefix = directory
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(sys, name)
+compat.import_default_plugins()
 
 
 class Overrides:
-    """Forces options, whether they came from the command line, addopts or the environment."""
+    """A plugin that forces options, whether they came from the command line, addopts or the environment."""
 
     def __init__(self, options: dict[str, object]) -> None:
         self.__name__ = plugin.WORKER
-        # accelci spreads the tests itself, so xdist stands down.
+        # accelci spreads the tests itself, so xdist is switched off.
         self._options = {"numprocesses": 0, "dist": "no", "distload": False, **options}
 
     def _apply(self, namespace: object) -> None:
@@ -57,13 +39,11 @@ class Overrides:
         yield
 
 
-def run_pytest(task: Json, options: dict[str, object], driver: object) -> int:
-    """As `python -m pytest` would."""
-    args = task["args"]
-    if sys.dont_write_bytecode:
-        vars(rewrite)["sys"] = _SysWithCache(str(Path(task["scratch"]).with_name("rewritten")))
+def run_pytest(args: list[str], scratch: str, options: dict[str, object], driver: object) -> int:
+    """Run pytest as `python -m pytest` would, with `driver` as a plugin."""
+    if sys.dont_write_bytecode:  # as in many images. Each rank would rewrite every assert again.
+        compat.cache_rewritten_modules_in(Path(scratch).with_name("rewritten"))
     sys.argv = [str(Path(pytest.__file__).with_name("__main__.py")), *args]
-    sys.path[0] = os.getcwd()  # noqa: PTH109
     # A child made by multiprocessing's spawn imports the parent's main module, unless it is pytest's.
     sys.modules["__main__"] = __import__("pytest.__main__").__main__
     return int(pytest.main(["-p", "no:accelci", *args], [plugin, driver, Overrides(options)]))

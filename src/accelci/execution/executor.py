@@ -1,0 +1,144 @@
+"""The main loop: leases devices for the gangs that the dispatcher asks for, and runs their drivers."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from pathlib import Path
+from typing import Any
+
+from accelci.execution.debug import log
+from accelci.execution.dispatcher import Dispatcher
+from accelci.execution.gangs.launcher import Launcher
+from accelci.execution.gangs.preflight import DeviceUnfit, NoTorch, Preflight
+from accelci.execution.model.work import Role
+from accelci.execution.suites.driver import Driver
+from accelci.execution.suites.launches import ScriptDriver, ShellDriver
+from accelci.execution.suites.port_monitor import monitor_ports
+from accelci.execution.suites.pytest_suite import PytestDriver
+from accelci.execution.waiting import in_thread, now, wait_for_event
+from accelci.host.devices import Host
+from accelci.host.leases import POLL_SECONDS, LeaseQueue
+
+_TICK_SECONDS = 0.25
+_LAUNCH_DRIVERS: dict[Role, type[Driver]] = {Role.SCRIPT: ScriptDriver, Role.SHELL: ShellDriver}
+
+
+class Executor:
+    """Does the dispatcher's I/O: leases, preflights, health checks and gangs. It owns their tasks."""
+
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        host: Host,
+        lease_queue: LeaseQueue,
+        launcher: Launcher,
+        disks: Sequence[Path],
+        on_tick: Callable[[], None],
+    ) -> None:
+        """`disks` are folders that tests write to."""
+        self.dispatcher = dispatcher
+        self.host = host
+        self.lease_queue = lease_queue
+        self.launcher = launcher
+        self.preflight = Preflight(launcher, host.is_cpu)
+        self._disks = disks
+        self._on_tick = on_tick
+        self._task_ended = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._drivers: list[Driver] = []
+        self._is_checking_health = self._torch_is_absent = False
+        self._next_tick = 0.0
+
+    async def run(self) -> None:
+        """Return once all work has its result."""
+        dispatcher = self.dispatcher
+        monitor = self._spawn(monitor_ports(self._drivers, dispatcher))
+        try:
+            self._step()
+            while self._tasks - {monitor} or dispatcher.has_waiting_work:
+                pause = POLL_SECONDS if dispatcher.has_waiting_work else _TICK_SECONDS
+                await wait_for_event(self._task_ended, now() + pause)
+                self._step()
+        finally:
+            self.lease_queue.close()
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+        dispatcher.finish()
+
+    def _step(self) -> None:
+        for task in [task for task in self._tasks if task.done()]:
+            self._tasks.remove(task)
+            task.result()
+        if self.dispatcher.failures_awaiting_health and not self._is_checking_health:
+            self._is_checking_health = True
+            self._spawn(self._check_health())
+        self._start_gangs()
+        if now() >= self._next_tick:
+            self._next_tick = now() + _TICK_SECONDS
+            self.dispatcher.tick(self.lease_queue.longest_wait(self.host.devices))
+            self._renew_leases()
+            self._on_tick()
+
+    def _renew_leases(self) -> None:
+        for driver in self._drivers:
+            try:
+                driver.grant.lease.renew()
+            except OSError as error:  # the lease still holds, and the next tick tries again
+                log.debug("a lease was not renewed: %r", error)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self._task_ended.set())
+        self._tasks.add(task)
+        return task
+
+    def _start_gangs(self) -> None:
+        while lane := self.dispatcher.next_lane():
+            kind = lane.key
+            # While our own gangs hold devices, the wait is for them and needs no bound.
+            lease = self.host.try_lease(
+                self.lease_queue, kind.nproc, f"suite {kind.suite.name}", waiting=not self._drivers
+            )
+            if lease is None:
+                return
+            grant = self.dispatcher.open_gang(lane, lease)
+            make_driver = _LAUNCH_DRIVERS.get(kind.role, PytestDriver)
+            self._drivers.append(
+                make_driver(grant, self.dispatcher, self.launcher, self.preflight, self._disks)
+            )
+            self._spawn(self._drive(self._drivers[-1]))
+        self.lease_queue.close()
+
+    async def _drive(self, driver: Driver) -> None:
+        grant = driver.grant
+        try:
+            await self._check_devices(driver)
+            await driver.run()
+        except DeviceUnfit as unfit:
+            self.dispatcher.devices_failed(unfit.devices)
+            self.dispatcher.start_again(grant)
+        finally:
+            grant.lease.release()
+            self._drivers.remove(driver)
+            self.dispatcher.close_gang(grant)
+
+    async def _check_devices(self, driver: Driver) -> None:
+        kind = driver.grant.kind
+        if self._torch_is_absent and kind.role is Role.SHELL:
+            return
+        try:
+            await self.preflight.ensure(driver.grant.lease, kind.suite.config, counts_itself=kind.joins_group)
+        except NoTorch:
+            if kind.role is not Role.SHELL:
+                raise
+            self._torch_is_absent = True  # a command may bring its own environment, as tox and uv do
+            self.dispatcher.note(
+                f"{self.launcher.python} has no torch, so the devices were not tried before use.",
+                "Name the tests' interpreter with `python:`.",
+            )
+
+    async def _check_health(self) -> None:
+        """Query device health once for all the failures that are pending."""
+        host, failures = self.host, self.dispatcher.failures_awaiting_health
+        self.dispatcher.health_checked(await in_thread(lambda: host.backend.discover(host.env)), failures)
+        self._is_checking_health = False

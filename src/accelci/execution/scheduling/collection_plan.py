@@ -1,0 +1,78 @@
+"""Which processes must collect a pytest suite, so that no test stays hidden. Pure.
+
+A module may define its tests by the devices that it sees, or by torchrun's variables. The plan follows from
+the config and from what earlier collections looked at, never from source text or recorded durations.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from accelci.execution.model.work import GangKind, Role, SuiteRun
+from accelci.host.leases import PARENT_VARIABLE
+from accelci.worker import protocol
+from accelci.worker.registry import RANK_VARIABLES
+
+# All that tells a process how many virtual devices it has.
+_DEVICE_VARIABLES = ("ACCELCI_DEVICES", "PET_NPROC_PER_NODE", PARENT_VARIABLE)
+
+
+class View(NamedTuple):
+    """What one kind of gang has collected, over all its ranks."""
+
+    items: Mapping[str, protocol.Item] = {}
+    has_skipped_module: bool = False
+    read_rank_variables: bool = False
+    read_device_variables: bool = False
+
+    @classmethod
+    def of(cls, items: Mapping[str, protocol.Item], ranks: Sequence[protocol.Collection]) -> "View":
+        variables = {name for rank in ranks for name in rank.variables}
+        return cls(
+            items,
+            any(not problem.error for rank in ranks for problem in rank.problems),
+            any(map(RANK_VARIABLES.fullmatch, variables)),
+            any(rank.ran_children for rank in ranks) or not variables.isdisjoint(_DEVICE_VARIABLES),
+        )
+
+
+class CollectionPlan(NamedTuple):
+    """The facts that the plan for one suite depends on."""
+
+    suite: SuiteRun
+    widest: int  # the most devices that this host can give one gang
+    is_virtual: bool  # only variables show the devices, so it is known whether a collection counted them
+    needs_peers: bool = False  # its collection waits for other ranks, so a rank cannot collect alone
+
+    def survey(self, views: Mapping[GangKind, View]) -> list[GangKind]:
+        """Return the collections that must all be made before any marked test is placed."""
+        suite = self.suite
+        if not suite.config.nproc:
+            # A gang this narrow will probably have tests, so it collects for itself.
+            return [
+                GangKind(suite, Role.PYTEST_RANKS, self.widest)
+                if self.widest <= 2
+                else self._as_rank(self.widest)
+            ]
+        widths = [count for count in suite.config.nproc if count <= self.widest]
+        kinds = [GangKind(suite, Role.PYTEST_SINGLE, count) for count in widths]
+        counted = not self.is_virtual or any(views.get(kind, View()).read_device_variables for kind in kinds)
+        if self.widest not in widths and (counted or not widths):
+            kinds.append(GangKind(suite, Role.COLLECT_ONLY, self.widest))
+        if any(views.get(kind, View()).read_rank_variables for kind in kinds):
+            kinds.append(self._as_rank(self.widest))
+        return kinds
+
+    def narrower(self, views: Mapping[GangKind, View], marked_widths: Collection[int]) -> list[GangKind]:
+        """Return the collections that look for tests which exist only at their own, smaller width."""
+        if self.suite.config.nproc and not marked_widths:
+            return []
+        wide = [views[kind] for kind in self.survey(views) if kind.nproc == self.widest]
+        if not any(view.has_skipped_module or view.read_rank_variables for view in wide):
+            return []
+        powers = (2**exponent for exponent in range(self.widest.bit_length()))
+        return [
+            self._as_rank(count) for count in powers if count < self.widest and count not in marked_widths
+        ]
+
+    def _as_rank(self, count: int) -> GangKind:
+        return GangKind(self.suite, Role.PYTEST_RANKS if self.needs_peers else Role.COLLECT_AS_RANK, count)

@@ -1,0 +1,55 @@
+"""Keeps launches apart if one could write a JUnit file that the other would take for its own. Pure."""
+
+import os
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from itertools import combinations
+from pathlib import Path
+
+from accelci.execution.model.work import SuiteRun
+
+_WILDCARD = re.compile(r"[*?[]")
+
+
+def junit_turns(suites: Sequence[SuiteRun], workspace: Path) -> dict[str, frozenset[str]]:
+    """Return each suite's turns. Suites that share one never run at the same time."""
+    turns = {suite.name: {suite.name} for suite in suites if suite.config.junit}
+    launches = [suite for suite in suites if suite.config.kind != "pytest"] if turns else []
+    for pair in combinations(launches, 2):
+        if _may_write_for(*pair, workspace) or _may_write_for(pair[1], pair[0], workspace):
+            for suite in pair:
+                turns.setdefault(suite.name, set()).add(f"{pair[0].name} or {pair[1].name}")
+    return {name: frozenset(names) for name, names in turns.items()}
+
+
+def _may_write_for(writer: SuiteRun, reader: SuiteRun, workspace: Path) -> bool:
+    if writer.config.junit:
+        theirs = _patterns(reader, workspace)
+        return any(_overlap(ours, other) for ours in _patterns(writer, workspace) for other in theirs)
+    # It does not say what it writes, so anything that a wildcard matches may be its.
+    return any(
+        _WILDCARD.search(each) or Path(each).name in writer.config.command for each in reader.config.junit
+    )
+
+
+def _patterns(suite: SuiteRun, workspace: Path) -> list[tuple[str, ...]]:
+    folder = workspace / suite.config.working_directory
+    return [Path(os.path.normpath(folder / pattern)).parts for pattern in suite.config.junit]
+
+
+def _overlap(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether some path could match both globs. In doubt, it could."""
+    for ours, theirs in zip(first, second, strict=False):
+        if "**" in (ours, theirs):
+            return True
+        if not _names_overlap(ours, theirs):
+            return False
+    return len(first) == len(second)
+
+
+def _names_overlap(first: str, second: str) -> bool:
+    if not (_WILDCARD.search(first) and _WILDCARD.search(second)):
+        return fnmatchcase(first, second) or fnmatchcase(second, first)
+    shorter, longer = sorted((_WILDCARD.split(first)[0], _WILDCARD.split(second)[0]), key=len)
+    return longer.startswith(shorter)

@@ -1,0 +1,74 @@
+"""Which tests must keep pytest's order, and when recorded durations may change it. Pure."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+
+from accelci.results import file_of
+from accelci.worker.protocol import Item
+
+# A smaller gain is lost in the noise of starting a gang.
+_MIN_GAIN_SECONDS = 0.25
+
+
+def merge_orders(orders: Iterable[Iterable[str]]) -> list[str]:
+    """Join lists of names. One that the earlier lists lack goes right after its predecessor in its own."""
+    merged: list[str] = []
+    for order in orders:
+        known, previous = set(merged), ""
+        inserts: dict[str, list[str]] = {"": []}
+        for name in order:
+            if name in known:
+                previous = name
+            else:
+                inserts.setdefault(previous, []).append(name)
+        merged = inserts[""] + [each for name in merged for each in (name, *inserts.get(name, ()))]
+    return merged
+
+
+class DeclaredOrder:
+    """Joins tests into chains by the order keys that they share. It owns that union-find."""
+
+    def __init__(self) -> None:
+        self._parents: dict[str, str] = {}
+        self._first: dict[str, tuple[int, str]] = {}  # by root: its earliest test
+        self._declared: set[str] = set()  # the roots that some marker has asked for
+
+    def add(self, item: Item, position: int) -> None:
+        roots = {self._root(key) for key in _keys(item)}
+        if not roots:
+            return
+        self._first.update(dict.fromkeys(roots - self._first.keys(), (position, item.name)))
+        earliest = min(roots, key=lambda root: (self._first[root], root))
+        self._parents.update(dict.fromkeys(roots - {earliest}, earliest))
+        if item.order_keys or not roots.isdisjoint(self._declared):
+            self._declared.add(earliest)
+
+    def first_of_chain(self, item: Item) -> str:
+        """Return the name of the first test in the item's chain; empty if it is in none."""
+        roots = (self._root(key) for key in _keys(item))
+        return next((self._first[root][1] for root in roots if root in self._declared), "")
+
+    def _root(self, key: str) -> str:
+        root = key
+        while root in self._parents:
+            root = self._parents[root]
+        if root != key:
+            self._parents[key] = root
+        return root
+
+
+def _keys(item: Item) -> tuple[str, ...]:
+    """A file's unmarked tests stay together, so they all join any chain that one of them is in."""
+    return item.order_keys if item.nproc else (*item.order_keys, f"unmarked {file_of(item.name)}")
+
+
+def longest_first_is_shorter(seconds: Sequence[float], gangs: int) -> bool:
+    """Whether that many gangs finish this work sooner if they start with its longest parts."""
+    return _makespan(seconds, gangs) - _makespan(sorted(seconds, reverse=True), gangs) > _MIN_GAIN_SECONDS
+
+
+def _makespan(seconds: Iterable[float], gangs: int) -> float:
+    ends = [0.0] * max(1, gangs)
+    for duration in seconds:
+        heapq.heapreplace(ends, ends[0] + duration)
+    return max(ends)

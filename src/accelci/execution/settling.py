@@ -1,0 +1,142 @@
+"""The part of the dispatcher that turns each attempt into a result, a retry, or a move to another device."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from accelci.execution.debug import log
+from accelci.execution.model.work import SuiteRun, Test
+from accelci.execution.outcomes.junit_files import after_retry
+from accelci.execution.outcomes.recorder import ResultRecorder
+from accelci.execution.outcomes.retries import final_outcome
+from accelci.execution.scheduling.queue import TestQueue
+from accelci.execution.state import AttemptEnded, SuiteState
+from accelci.host.devices import Host
+from accelci.results import FAILING, Case, Failure, Outcome
+
+
+class Settler:
+    """Settles attempts for the dispatcher, its only caller. It owns those that await a health check."""
+
+    def __init__(
+        self, suites: Mapping[SuiteRun, SuiteState], queue: TestQueue, recorder: ResultRecorder, host: Host
+    ) -> None:
+        self.pending: list[AttemptEnded] = []
+        self._suites = suites
+        self._queue = queue
+        self._recorder = recorder
+        self._host = host
+
+    def conclude(self, ended: AttemptEnded) -> None:
+        if ended.test.prelude:
+            self._queue.resolve(ended.test)
+        elif ended.attempt.outcome not in FAILING:
+            self._close(ended)
+        elif self._host.is_cpu:  # there is no health to ask for, and -x should stop at once
+            self._settle_failure(ended)
+        else:
+            self.pending.append(ended)
+
+    def settle_pending(self, count: int, host_is_down: str = "") -> None:
+        settled, self.pending = self.pending[:count], self.pending[count:]
+        for ended in settled:
+            if host_is_down:
+                lost = replace(ended.attempt, outcome=Outcome.INFRASTRUCTURE)
+                self._close(AttemptEnded(ended.test, lost, host_is_down))
+            else:
+                self._settle_failure(ended)
+
+    def will_stand(self, ended: AttemptEnded) -> bool:
+        """Whether this attempt will make its suite red, unless its device turns out to be bad."""
+        test, attempt = ended.test, ended.attempt
+        if test.prelude or attempt.outcome not in FAILING or self._may_retry(ended):
+            return False
+        case = Case(
+            kind=test.case_kind,
+            suite="",
+            name=test.name,
+            nproc=0,
+            outcome=attempt.outcome,
+            attempts=(attempt,),
+        )
+        return self._recorder.known_failures.judge(case).outcome in FAILING
+
+    def retry_in_place(self, ended: AttemptEnded) -> bool:
+        """Count a retry on the same gang, if the attempt is owed one."""
+        if is_owed := not ended.test.prelude and ended.attempt.outcome in FAILING and self._may_retry(ended):
+            self._note_retry(ended)
+        return is_owed
+
+    def abandon(self, tests: Iterable[Test], outcome: Outcome, reason: str) -> None:
+        for test in tests:
+            if not test.prelude:
+                self._record_parts(test)
+                self._recorder.abandon(test, outcome, reason)
+            self._queue.resolve(test)
+
+    def record(self, run: SuiteRun, case: Case) -> None:
+        """Record a case that needed no attempt, such as a collection error."""
+        self._suites[run].failures += self._recorder.add(case).outcome in FAILING
+
+    def _settle_failure(self, ended: AttemptEnded) -> None:
+        test, attempt, host = ended.test, ended.attempt, self._host
+        moved = self._suites[test.kind.suite].moved
+        bad = [device for device in host.devices if device.id in attempt.devices and device.key in host.unfit]
+        if bad and test.key not in moved:
+            moved.add(test.key)
+            self._recorder.note_retry(test, replace(attempt, outcome=Outcome.INFRASTRUCTURE))
+            self._run_again(test)
+        elif bad:
+            blame = Failure(message=f"{host.label(bad[0])} is the second to go bad under this test")
+            self._close(
+                AttemptEnded(test, replace(attempt, failures=(*attempt.failures, blame)), parts=ended.parts)
+            )
+        elif self._may_retry(ended):
+            self._note_retry(ended)
+            self._run_again(test)
+        else:
+            self._close(ended)
+
+    def _may_retry(self, ended: AttemptEnded) -> bool:
+        suite, earlier = self._suites[ended.test.kind.suite], self._recorder.attempts_of(ended.test)
+        forbidden = ended.forbids_retry or ended.only_known_failures
+        return suite.retries.allows(ended.test, earlier, ended.attempt, forbidden, suite.options)
+
+    def _note_retry(self, ended: AttemptEnded) -> None:
+        self._suites[ended.test.kind.suite].retries.note_retry()
+        self._keep_parts(ended)
+        self._recorder.note_retry(ended.test, ended.attempt)
+
+    def _run_again(self, test: Test) -> None:
+        log.debug("%r runs again on a fresh gang", test)
+        self._queue.put_back([dataclasses.replace(test, kind=test.kind._replace(fresh=True))])
+
+    def _keep_parts(self, ended: AttemptEnded) -> None:
+        if ended.parts:
+            parts, nproc = self._suites[ended.test.kind.suite].parts, ended.test.kind.nproc
+            parts[nproc] = after_retry(parts.get(nproc, {}), ended.parts)
+
+    def _record_parts(self, test: Test) -> None:
+        for part in self._suites[test.kind.suite].parts.pop(test.kind.nproc, {}).values():
+            self.record(test.kind.suite, part)
+
+    def _close(self, ended: AttemptEnded) -> None:
+        test, suite = ended.test, self._suites[ended.test.kind.suite]
+        self._keep_parts(ended)
+        self._record_parts(test)
+        earlier = self._recorder.attempts_of(test)
+        outcome, reason = final_outcome(earlier, ended.attempt, ended.reason, suite.options.fail_on_flaky)
+        if ended.only_known_failures:
+            outcome, reason = Outcome.XFAILED, "its only failures are known ones"
+        case = self._recorder.close(
+            test, outcome, ended.attempt, reason, ended.reports, ended.only_known_failures
+        )
+        if test.is_dependency:
+            suite.dependencies.append((test.name, case.outcome in (Outcome.PASSED, Outcome.FLAKY)))
+        suite.failures += case.outcome in FAILING
+        if 0 < suite.options.maxfail <= suite.failures:
+            suite.stopped = (
+                suite.stopped or f"pytest was told to stop after {suite.options.maxfail} failure(s)"
+            )
+        self._queue.resolve(test)

@@ -1,0 +1,67 @@
+"""What the dispatcher keeps about each suite and gang, and what drivers hand to it."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from accelci.execution.model.work import GangKind, Test
+from accelci.execution.outcomes.retries import RetryPolicy
+from accelci.execution.scheduling.collection import SuiteCollection
+from accelci.execution.scheduling.queue import Tests
+from accelci.execution.scheduling.scheduler import Seat
+from accelci.host.leases import Lease
+from accelci.results import Attempt, Case
+from accelci.worker.protocol import Collection, PytestOptions
+
+
+@dataclass(frozen=True, eq=False)
+class Grant:
+    """The dispatcher's permission to run one gang. Its driver names the gang by it."""
+
+    kind: GangKind
+    lease: Lease
+    scouts: bool  # it is started to collect, and may then go on to run tests
+    cold: bool
+
+
+class AttemptEnded(NamedTuple):
+    """A driver's report of one attempt at a test or launch."""
+
+    test: Test
+    attempt: Attempt
+    reason: str = ""
+    reports: tuple[str, ...] = ()  # pytest's own, serialised
+    forbids_retry: bool = False
+    gang_is_usable: bool = False
+    parts: Sequence[Case] = ()  # the tests inside a launch, from its JUnit files
+    only_known_failures: bool = False  # among those parts, which explains the launch's exit code
+
+
+@dataclass
+class GangState:
+    """One gang's place in the scheduler, and the tests that it has claimed."""
+
+    seat: Seat[GangKind, Tests]
+    claimed: deque[Test]
+    collections: Sequence[Collection] = ()  # one per rank
+    running: Test | None = None
+    done_in_file: list[Test] = field(default_factory=list)  # the tests of the current file that it has run
+    dependencies_sent: int = 0
+    is_leaving: bool = False
+
+
+@dataclass
+class SuiteState:
+    """One suite's collection, and what its results so far mean for its remaining tests."""
+
+    collection: SuiteCollection
+    retries: RetryPolicy
+    options: PytestOptions = field(default_factory=PytestOptions)
+    stopped: str = ""  # why its remaining tests will not run
+    failures: int = 0
+    failed_starts: int = 0  # in a row
+    is_cold: bool = False
+    moved: set[tuple[str, str]] = field(default_factory=set)  # tests whose device has gone bad once
+    dependencies: list[tuple[str, bool]] = field(default_factory=list)  # with whether each passed
+    parts: dict[int, dict[str, Case]] = field(default_factory=dict)  # of each width's launch

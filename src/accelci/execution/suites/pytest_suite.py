@@ -1,0 +1,213 @@
+"""The driver of a pytest suite: it leads one gang through collection, its tests, and the session's end."""
+
+import asyncio
+
+from accelci.execution.diagnosis.attempt import AttemptTracker
+from accelci.execution.diagnosis.phases import ShutdownTracker, StartTracker
+from accelci.execution.diagnosis.port_conflicts import is_port_conflict
+from accelci.execution.diagnosis.tracking import GangEvent, MergedOutcome
+from accelci.execution.model.work import Role, Test
+from accelci.execution.state import AttemptEnded
+from accelci.execution.suites.driver import Driver
+from accelci.execution.suites.watching import listen, outcome_of, with_printed_causes
+from accelci.execution.waiting import now
+from accelci.results import Attempt, Failure, Outcome
+from accelci.worker import protocol
+
+# The collective library's own time-out comes after ours, which can say where each rank is.
+_GROUP_TIMEOUT_FLOOR = 1800.0
+
+
+class PytestDriver(Driver):
+    """Runs a pytest session. A rank's events go to its test until that ends, and then to the shutdown."""
+
+    async def run(self) -> None:
+        kind, launcher = self._kind, self._launcher
+        self._timeout = max(self._suite.config.timeout, launcher.timeout)  # outside the tests
+        self._shutdown = ShutdownTracker(kind.processes, kind.has_ranks, self._timeout)
+        self._test: AttemptTracker | None = None
+        self._has_named_next = self._is_ending = False
+        async with launcher.gang(self._spec(), self.grant.lease) as self._gang:
+            self._gang.send(self._task())
+            if not await self._collect():
+                return
+            while test := self._dispatcher.take(self.grant):
+                if not await self._run_test(test):
+                    return
+            self._dispatcher.leave(self.grant)
+            self._report_shutdown(await self._end_session(self._dispatcher.has_failures(self._suite)))
+
+    def _task(self) -> protocol.RunPytest:
+        kind, suite, launcher = self._kind, self._suite, self._launcher
+        return protocol.RunPytest(
+            args=suite.arguments,
+            scratch=str(self._gang.scratch),
+            coverage=str(launcher.coverage_directory(suite.name)),
+            stack=launcher.stack,
+            devices=kind.nproc,
+            seed=suite.seed,
+            group_timeout=max(_GROUP_TIMEOUT_FLOOR, 2 * suite.config.timeout),
+            in_gang=kind.has_ranks,
+            as_worker=kind.as_workers,
+            join_group=kind.joins_group,
+            serialise_reports=suite.for_pytest,
+            known_digests=self._dispatcher.known_digests(suite),
+        )
+
+    async def _collect(self) -> bool:
+        """Wait for every rank's collection, and report it. Returns whether the gang can run tests."""
+        gang, grant, dispatcher = self._gang, self.grant, self._dispatcher
+        tracker = StartTracker(gang.size, self._kind.has_ranks, now(), self._timeout)
+        is_alone = self._kind.role is Role.COLLECT_AS_RANK and self._kind.nproc > 1
+        self.busy_gang = gang
+        waits_for_peers = await listen(gang, tracker, awaited=(lambda: {0}) if is_alone else None)
+        self.busy_gang = None
+        if waits_for_peers:
+            dispatcher.needs_peers(grant)
+        elif tracker.needs_cold_start:
+            dispatcher.needs_cold_start(grant, tracker.needs_cold_start)
+        elif tracker.device_fault:
+            await self._blame_tests_or_host(*tracker.device_fault, tracker.start)
+        elif not tracker.succeeded:
+            merged = await outcome_of(gang, tracker, self._launcher.workspace)
+            attempt = with_printed_causes(self._attempt(merged, gang, tracker.start))
+            attempt = dispatcher.mark_port_conflict(grant, f"Suite '{self._suite.name}'", attempt)
+            dispatcher.start_failed(
+                grant, attempt, may_be_chance=any(code < 0 for code in tracker.exit_codes.values())
+            )
+        else:
+            await self._note_fixed_ports()
+            dispatcher.collected(grant, [tracker.collections[rank] for rank in range(gang.size)])
+            return True
+        return False
+
+    async def _blame_tests_or_host(self, rank: int, fault: protocol.DeviceFault, start: float) -> None:
+        """The rank had imported the tests by then, so the host is at fault only if it fails without them."""
+        await self._gang.stop()
+        await self._preflight.prove(self.grant.lease, self._suite.config, allocate=True, collective=True)
+        message = f"cannot use its device once the tests are imported ({fault.step.value}): {fault.detail}"
+        merged = MergedOutcome(Outcome.FAILED, (Failure(ranks=(rank,), message=message),))
+        # The device may have recovered just before that proof, so only a repeat blames the tests.
+        self._dispatcher.start_failed(
+            self.grant, self._attempt(merged, self._gang, start), may_be_chance=True
+        )
+
+    async def _note_fixed_ports(self) -> None:
+        """Look for a port that is taken as pytest starts, since each further process would take it again."""
+        grant, dispatcher = self.grant, self._dispatcher
+        if not (grant.scouts and self._kind.starts_own_ranks and dispatcher.wants_fixed_ports(grant)):
+            return
+        ports, block = await self._gang.ask(protocol.ListPorts(), protocol.Ports), grant.lease.ports
+        for port in ports.fixed if ports else ():
+            if port != block.master and port not in block.collective:
+                dispatcher.serialize_fixed_port_tests(
+                    f"Suite '{self._suite.name}' listens on port {port} from its start"
+                )
+
+    async def _run_test(self, test: Test) -> bool:
+        """Run and report one attempt. Returns whether the gang can go on; otherwise it has ended."""
+        gang, dispatcher = self._gang, self._dispatcher
+        if test.reruns.delay and dispatcher.is_retry(test):
+            await asyncio.sleep(test.reruns.delay)
+        tracker = self._test = AttemptTracker(test.name, gang.size, self._kind.has_ranks, now(), test.timeout)
+        self._has_named_next = False
+        gang.begin(test.name)
+        gang.send(protocol.RunTest(test.name, dispatcher.new_dependencies(self.grant) if test.chain else ()))
+        with self._running(test, gang):
+            await listen(gang, tracker, self._note)
+            if tracker.depends_on_peers:
+                await self._await_peers(tracker)
+            merged = await outcome_of(gang, tracker, self._launcher.workspace)
+        self._test = None
+        if tracker.needs_cold_start:
+            dispatcher.needs_cold_start(self.grant, tracker.needs_cold_start)
+            self._report_shutdown(self._shutdown_so_far())
+            return False
+        attempt = dispatcher.mark_port_conflict(
+            self.grant, test.name, self._attempt(merged, gang, tracker.start)
+        )
+        is_usable = tracker.over and not (tracker.must_replace_gang or is_port_conflict(attempt))
+        ended = AttemptEnded(test, attempt, merged.reason, merged.reports, merged.forbids_retry, is_usable)
+        if is_usable:
+            dispatcher.attempt_ended(self.grant, ended)
+        else:
+            await self._retire(ended, tracker)
+        return is_usable
+
+    def _note(self, rank: int, event: GangEvent) -> None:
+        test = self._test
+        is_late = test is None or (rank in test.finished and isinstance(event, protocol.Message))
+        if test is None or is_late or isinstance(event, protocol.TeardownFailed):
+            self._shutdown.note(rank, event, now())
+            if test and isinstance(event, protocol.RankExited) and not self._is_ending:
+                test.note(rank, event, now())  # its peers may be waiting for it
+            return
+        test.note(rank, event, now())
+        if isinstance(event, protocol.BodyEnded):
+            self._name_next(None if test.must_replace_gang else self._dispatcher.peek(self.grant))
+
+    def _name_next(self, test: Test | None) -> None:
+        if not self._has_named_next:
+            self._has_named_next = True
+            self._gang.send(protocol.NextTest(test.name if test else None))
+
+    async def _await_peers(self, tracker: AttemptTracker) -> None:
+        """Wait for the other ranks after an xfail. The finished ones exit, to free any that need them."""
+        self._name_next(None)
+        self._begin_shutdown(self._dispatcher.has_failures(self._suite))
+        tracker.await_peers()
+        await listen(self._gang, tracker, self._note, lambda: set(range(tracker.size)) - tracker.finished)
+
+    async def _retire(self, ended: AttemptEnded, tracker: AttemptTracker) -> None:
+        """End a gang that cannot take another test, and report the attempt once its devices are checked."""
+        dispatcher, shutdown = self._dispatcher, None
+        try:
+            is_red = dispatcher.has_failures(self._suite, ended)
+            # Where the job is red anyway, ranks that are stuck are not worth waiting for.
+            if tracker.aborted or is_port_conflict(ended.attempt) or (is_red and not tracker.over):
+                shutdown = self._shutdown_so_far()
+            else:
+                self._name_next(None)
+                shutdown = await self._end_session(is_red, tracker)
+            await self._gang.stop()
+            await self._recheck_devices(ended.attempt)
+        finally:
+            dispatcher.attempt_ended(self.grant, ended)
+        self._report_shutdown(shutdown)
+        if tracker.stop_reason:
+            merged = MergedOutcome(Outcome.FAILED, (Failure(message=tracker.stop_reason),))
+            dispatcher.stop_suite(self._suite, "the suite ended at (pytest stopped)")
+            dispatcher.phase_failed(
+                self._suite, "(pytest stopped)", self._attempt(merged, self._gang, tracker.start)
+            )
+
+    def _begin_shutdown(self, has_failures: bool) -> None:
+        if not self._is_ending:
+            self._is_ending = True
+            self._shutdown.begin(now(), has_failures)
+            self._gang.send(protocol.EndSession(has_failures))
+
+    async def _end_session(self, has_failures: bool, last: AttemptTracker | None = None) -> Attempt:
+        """Have the ranks tear down, run their session hooks and exit. `last` has ended the gang."""
+        gang, shutdown = self._gang, self._shutdown
+        gang.begin("(pytest shutdown)")
+        self._begin_shutdown(has_failures)
+        is_troubled = last is not None and (last.is_out_of_step or not last.over)
+        if last and is_troubled:
+            shutdown.allow_for(last.stuck, set(last.exit_codes), now())
+        workspace = self._launcher.workspace
+        if await listen(gang, shutdown, awaited=(lambda: shutdown.waiting_for) if is_troubled else None):
+            return self._shutdown_so_far()
+        return self._attempt(await outcome_of(gang, shutdown, workspace), gang, shutdown.start)
+
+    def _shutdown_so_far(self) -> Attempt:
+        """Return what the wide fixtures have reported, for a gang that accelci stops itself."""
+        return self._attempt(self._shutdown.merge(self._launcher.workspace, None), self._gang, now())
+
+    def _report_shutdown(self, attempt: Attempt) -> None:
+        if (
+            attempt.failures
+            and not is_port_conflict(attempt)
+            and not self._dispatcher.has_bad_device(self.grant)
+        ):
+            self._dispatcher.phase_failed(self._suite, "(pytest shutdown)", with_printed_causes(attempt))

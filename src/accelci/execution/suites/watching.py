@@ -1,0 +1,74 @@
+"""Listens to a gang until a phase is over, and makes an attempt of what was heard."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from accelci.execution.diagnosis.failures import with_printed_cause
+from accelci.execution.diagnosis.hangs import explain_hang, ranks_in_collectives
+from accelci.execution.diagnosis.tracking import GangEvent, MergedOutcome, Tracker
+from accelci.execution.gangs.gang import Gang
+from accelci.execution.waiting import now
+from accelci.host.leases import Lease
+from accelci.results import FAILING, Attempt, Outcome
+
+_FIRST_LOOK_SECONDS = 1.0
+_SECOND_LOOK_SECONDS = 0.5
+
+
+async def listen(
+    gang: Gang,
+    tracker: Tracker,
+    note: Callable[[int, GangEvent], None] | None = None,
+    awaited: Callable[[], set[int]] | None = None,
+) -> bool:
+    """Pass events to `note`, or else to the tracker, until that is over or out of time.
+
+    Returns True if it stopped sooner, because each of the `awaited` ranks was twice seen in a collective.
+    Ask that only of ranks whose peers will never join them.
+    """
+    pause, was_blocked = _FIRST_LOOK_SECONDS, False
+    next_look = now() + pause if awaited else float("inf")
+    while not tracker.over:
+        if received := await gang.receive(min(tracker.deadline, next_look)):
+            if note:
+                note(*received)
+            else:
+                tracker.note(*received, now())
+        elif not awaited or now() >= tracker.deadline:
+            break
+        else:
+            in_collectives = ranks_in_collectives(await gang.stacks())
+            is_blocked = bool(awaited()) and in_collectives.issuperset(awaited())
+            if is_blocked and was_blocked:
+                return True
+            was_blocked, pause = is_blocked, pause * 2
+            next_look = now() + (_SECOND_LOOK_SECONDS if is_blocked else pause)
+    return False
+
+
+async def outcome_of(gang: Gang, tracker: Tracker, workspace: Path) -> MergedOutcome:
+    """Merge what the tracker has heard. If the phase has hung, add where each process is."""
+    hang = None
+    if tracker.hung:
+        busy = [process for process in await gang.stacks() if process.rank not in tracker.finished]
+        hang = explain_hang(busy, tracker.timeout, tracker.ranked, workspace)
+    return tracker.merge(workspace, hang)
+
+
+def attempt_of(
+    merged: MergedOutcome, gang: Gang, lease: Lease | None, start: float, job_start: float
+) -> Attempt:
+    attempt = merged.attempt(start - job_start, now() - job_start, lease.devices if lease else (), gang.size)
+    if merged.outcome in FAILING or merged.outcome is Outcome.INFRASTRUCTURE:
+        attempt.output = gang.output()
+    return attempt
+
+
+def with_printed_causes(attempt: Attempt) -> Attempt:
+    """For a pytest that ended outside any test, where only its output says why."""
+    printed = {part.rank: part.text for part in attempt.output}
+    failures = (
+        with_printed_cause(each, printed.get(min(each.ranks, default=0), "")) for each in attempt.failures
+    )
+    attempt.failures = tuple(failures)
+    return attempt

@@ -1,0 +1,31 @@
+"""The kinds of failure, shared by the workers' messages and results.json."""
+
+from enum import Enum
+
+
+class FailureKind(str, Enum):
+    """What went wrong. Policies read this, never the message."""
+
+    ERROR = "error"  # an exception or a failed assertion
+    EXIT = "exit"  # a process ended with an exit code that it should not have had
+    SIGNAL = "signal"  # a signal ended a process
+    TIMEOUT = "timeout"
+    DISAGREEMENT = "disagreement"  # only some ranks skipped the test, or called it
+    PORT_CONFLICT = "port-conflict"  # another test, side by side with it, had its port
+    SHARED_TEARDOWN = "shared-teardown"  # of a fixture that is wider than the test
+    IMPORT = "import"  # the test's file could not be collected
+    NOT_STARTED = "not-started"  # the command, script or folder is missing, or a rank lacks the test
+    NO_RESULT = "no-result"  # a message or a JUnit file is missing, unreadable or contradictory
+
+
+class Step(str, Enum):
+    """The part of a device check that failed."""
+
+    NO_TORCH = "no torch"
+    IMPORT = "import"
+    BUILD = "build"
+    COUNT = "count"
+    ALLOCATE = "allocate"
+    COLLECTIVE = "collective"
+    CRASH = "crash"
+    DEADLINE = "deadline"

@@ -1,0 +1,363 @@
+"""Every message between the supervisor and the test interpreter. `codec` puts them on the wire.
+
+Annotations are evaluated on Python 3.9, so they use `Optional`.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal, Optional
+
+from accelci.worker.failure_kinds import FailureKind, Step
+from accelci.worker.registry import Stack
+
+
+class Message:
+    """One line on a socket. Its class name is its type on the wire."""
+
+
+@dataclass
+class Error:
+    """An exception, a failed report or the end of a process, as one rank saw it."""
+
+    kind: FailureKind
+    at: float  # on the host's monotonic clock
+    message: str
+    detail: str = ""
+    frames: tuple[tuple[str, int], ...] = ()  # outermost first
+
+
+@dataclass
+class Crashed(Message):
+    """From any process: accelci's own code has failed."""
+
+    traceback: str
+
+
+# Between the supervisor and a container's first process, or a zygote.
+
+
+@dataclass
+class ContainerReady(Message):
+    """The container's first process is running."""
+
+    env: dict[str, str] = field(repr=False)
+    python: str
+
+
+@dataclass
+class StartZygote(Message):
+    """Start this interpreter in the container."""
+
+    argv: list[str]
+    env: dict[str, str] = field(repr=False)
+    cwd: str
+
+
+@dataclass
+class ZygoteReady(Message):
+    """The zygote has finished its imports."""
+
+    software: dict[str, str]
+    driver_started: bool
+    variables: list[str]  # that the imports read
+
+
+# Between the supervisor and a gang's parent.
+
+
+@dataclass
+class StartGang(Message):
+    """Fork one rank for each entry of `rank_env`."""
+
+    cwd: str
+    scratch: str
+    env: dict[str, Optional[str]] = field(repr=False)  # changes to the zygote's
+    rank_env: list[dict[str, str]] = field(repr=False)
+    python: str
+    cold: bool = False  # each rank starts `python` afresh
+    command: tuple[str, ...] = ()  # run this program, and no task
+    script: str = ""  # its folder goes first on sys.path, in place of `cwd`
+    store_port: int = 0  # host the ranks' TCPStore here
+
+
+class DumpStacks(Message):
+    """Answer with `Stacks`."""
+
+
+class ListPorts(Message):
+    """Answer with `Ports`."""
+
+
+@dataclass
+class ProcessStack:
+    """Where one process of a gang is."""
+
+    pid: int
+    rank: Optional[int]  # the rank that it is, or stems from
+    is_rank: bool
+    launcher_rank: Optional[int]
+    command: str
+    stopped: bool
+    dump: str
+
+
+@dataclass
+class Stacks(Message):
+    """The Python stacks of the gang's processes."""
+
+    processes: list[ProcessStack]
+
+
+@dataclass
+class Ports(Message):
+    """The TCP ports that the gang's processes use."""
+
+    listening: list[int]
+    fixed: list[int]  # those of them that the kernel did not pick
+    dialled: list[int]  # on this host, and not its own
+
+
+@dataclass
+class RankExited(Message):
+    """A rank's process has ended."""
+
+    rank: int
+    code: int  # negative for a signal
+    at: float
+
+
+class ParentSignalled(Message):
+    """A signal has asked the gang's parent to stop, so it is ending the ranks."""
+
+
+@dataclass
+class GangEnded(Message):
+    """No process of the gang is left."""
+
+    raised: list[tuple[int, Error]]  # by ranks of the user's own launcher
+
+
+# A rank's first message is its task.
+
+
+@dataclass
+class RunScript(Message):
+    """Run a file or `-m module` as `python` would."""
+
+    argv: list[str]
+
+
+@dataclass
+class Probe(Message):
+    """Check the devices, and answer with `ProbePassed` or `DeviceFault`."""
+
+    stack: Stack
+    store: str
+    devices: int
+    timeout: float
+    allocate: bool
+    collective: bool
+
+
+@dataclass
+class RunPytest(Message):
+    """Start pytest, answer with `Collection`, then obey `RunTest` until `EndSession`."""
+
+    args: list[str]
+    scratch: str
+    coverage: str
+    stack: Stack
+    devices: int
+    seed: int  # for plugins that shuffle tests
+    group_timeout: float
+    in_gang: bool = False
+    as_worker: bool = False  # of pytest-xdist
+    join_group: bool = False  # bind the device and set up the process group
+    serialise_reports: bool = False
+    known_digests: tuple[str, ...] = ()
+
+
+@dataclass
+class WriteReports(Message):
+    """Start pytest, and feed it the `MergedResult` lines of a file."""
+
+    args: list[str]
+    scratch: str
+    coverage: str
+    spool: str
+    count: int
+
+
+# From a rank.
+
+
+@dataclass
+class Raised(Message):
+    """An exception that nothing caught is ending this rank."""
+
+    error: Error
+
+
+@dataclass
+class NeedsColdStart(Message):
+    """sys.path now leads to another copy of a module than the one that the zygote imported."""
+
+    module: str
+    path: str
+
+
+class ProbePassed(Message):
+    """This rank's device works."""
+
+
+@dataclass
+class DeviceFault(Message):
+    """This rank cannot use its device."""
+
+    step: Step
+    detail: str
+
+
+@dataclass
+class Item:
+    """One collected test."""
+
+    name: str
+    nproc: int = 0  # 0: unmarked
+    backends: tuple[tuple[str, ...], ...] = ()  # each limit on its backends
+    timeout: float = 0.0
+    fresh: bool = False
+    own_group: bool = False
+    reruns: int = 0
+    rerun_delay: float = 0.0
+    filters_reruns: bool = False  # only some exceptions earn a retry, so a crash or hang earns none
+    order_keys: tuple[str, ...] = ()  # tests that share a key must run one by one, in pytest's order
+    is_dependency: bool = False  # pytest-dependency records its result
+
+
+@dataclass
+class CollectionProblem:
+    """A file or folder that failed, or skipped itself, as it was collected."""
+
+    name: str
+    reason: str = ""  # of a skip
+    error: Optional[Error] = None
+
+
+@dataclass
+class PytestOptions:
+    """The options of a suite that the supervisor must act on."""
+
+    maxfail: int = 0
+    writes_reports: bool = False
+    has_last_failed: bool = False
+    fail_on_flaky: bool = False
+    max_reruns: Optional[int] = None  # for the whole suite
+    each: Optional[int] = None  # the workers that xdist's --dist=each asks for; 0 for any count
+
+
+@dataclass
+class Collection(Message):
+    """What one pytest process collected."""
+
+    digest: str
+    items: Optional[list[Item]]  # None if the supervisor knows the digest
+    options: PytestOptions
+    problems: tuple[CollectionProblem, ...] = ()
+    variables: tuple[str, ...] = ()  # that start-up and collection read
+    ran_children: bool = False  # which may have read any variable
+
+
+# One test: RunTest, any Reports, BodyEnded, NextTest, any Reports, TestEnded.
+
+
+@dataclass
+class RunTest(Message):
+    """Run this test."""
+
+    test: str
+    dependencies: tuple[tuple[str, bool], ...] = ()  # earlier tests, and whether each passed
+
+
+class ReportOutcome(str, Enum):
+    """How one phase of a test ended on one rank."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    XFAILED = "xfailed"
+    XPASSED = "xpassed"  # under a strict mark
+    RERUN = "rerun"  # it failed, and a plugin runs it again in this process
+
+
+@dataclass
+class Report:
+    """One of pytest's reports."""
+
+    outcome: ReportOutcome
+    when: str
+    reason: str = ""
+    error: Optional[Error] = None
+    serialised: str = ""
+    narrow: bool = False  # an xfail that excuses only some failures
+    forbids_retry: bool = False  # by pytest-rerunfailures' filters
+
+
+@dataclass
+class Reports(Message):
+    """Reports that must not wait for the test's end."""
+
+    test: str
+    reports: list[Report]
+
+
+@dataclass
+class BodyEnded(Reports):
+    """The rank waits for `NextTest`, to know which fixtures to keep."""
+
+
+@dataclass
+class NextTest(Message):
+    """The test that will follow; None if the session will end."""
+
+    test: Optional[str]
+
+
+@dataclass
+class TestEnded(Reports):
+    """The test's last reports."""
+
+    unfit: bool = False  # the process cannot run another test
+    stop_reason: str = ""  # why pytest wants no further test to run
+
+
+@dataclass
+class TeardownFailed(Message):
+    """Fixtures that are wider than a test failed at a point where plain pytest would have kept them."""
+
+    after: str  # the test that ran last
+    error: Error
+
+
+@dataclass
+class EndSession(Message):
+    """Tear down, run the session's hooks and exit."""
+
+    has_failures: bool  # otherwise pytest must forget those that were excused or retried
+
+
+class FixturesEnded(Message):
+    """Every fixture is torn down. Only the session's hooks and the exit are left."""
+
+
+@dataclass
+class MergedResult(Message):
+    """One test's result over all ranks, for pytest's reporting plugins."""
+
+    name: str
+    outcome: Literal["passed", "failed", "skipped"]
+    text: str
+    duration: float
+    reports: tuple[str, ...] = ()  # pytest's own, from the rank that decided
+    names_ranks: bool = False  # `text` says more than those reports
+    sections: tuple[tuple[str, str], ...] = ()

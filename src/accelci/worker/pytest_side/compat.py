@@ -1,0 +1,102 @@
+"""Every use of pytest's private names, so that a new pytest can break only this file."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+from _pytest import runner
+from _pytest.assertion import rewrite
+from _pytest.config import default_plugins
+
+# Ends the fixtures that this node does not need; all of them for None.
+TearDown = Callable[[Any], None]
+
+
+def import_default_plugins() -> None:
+    for name in default_plugins:
+        importlib.import_module(f"_pytest.{name}")
+
+
+class _SysWithCache:
+    """Stands in for `sys` in the assertion rewriter, with a folder for byte code."""
+
+    dont_write_bytecode = False
+
+    def __init__(self, directory: Path) -> None:
+        self.pycache_prefix = str(directory)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(sys, name)
+
+
+def cache_rewritten_modules_in(directory: Path) -> None:
+    vars(rewrite)["sys"] = _SysWithCache(directory)
+
+
+def silence_terminal(config: pytest.Config) -> None:
+    if reporter := config.pluginmanager.getplugin("terminalreporter"):
+        reporter._tw._file = Path(os.devnull).open("w")  # noqa: SIM115
+
+
+def forget_passed(item: pytest.Item) -> None:
+    """Drop a finished test's output and passing reports, so that memory stays flat."""
+    item._report_sections.clear()
+    if reporter := item.config.pluginmanager.getplugin("terminalreporter"):
+        for passing in ("", "passed"):
+            reporter.stats.pop(passing, None)
+
+
+def renew_fixture_request(item: pytest.Item) -> None:
+    if isinstance(item, pytest.Function):
+        item._initrequest()
+
+
+def wide_parametrised_fixtures(item: pytest.Item) -> dict[Any, object]:
+    """Return the item's parametrised fixtures that outlive a test, each with the parameter that it needs."""
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    definitions = item._fixtureinfo.name2fixturedefs if isinstance(item, pytest.Function) else {}
+    fixtures = {definitions[name][-1]: value for name, value in parameters.items() if definitions.get(name)}
+    return {fixture: value for fixture, value in fixtures.items() if fixture.scope != "function"}
+
+
+def is_set_up(fixture: Any) -> bool:
+    return fixture.cached_result is not None
+
+
+def has_other_parameter(fixture: Any, parameter: object) -> bool:
+    """Whether pytest would tear the fixture down to give it this parameter."""
+    if not is_set_up(fixture) or fixture.cached_result[1] is parameter:
+        return False
+    try:
+        return not fixture.cached_result[1] == parameter  # noqa: SIM201 - as pytest compares
+    except (ValueError, RuntimeError):  # arrays and tensors
+        return True
+
+
+def end_fixture(fixture: Any, item: Any) -> None:
+    fixture.finish(item._request)
+
+
+def choose_next_item_late(choose: Callable[[pytest.Item, pytest.Item | None], pytest.Item | None]) -> None:
+    """Call `choose(item, nextitem)` as each teardown starts, and use its answer as `nextitem`."""
+    call_and_report = runner.call_and_report
+
+    def with_next_item(item: pytest.Item, when: Any, log: bool = True, **keywords: Any) -> Any:
+        if when == "teardown":
+            keywords["nextitem"] = choose(item, keywords.get("nextitem"))
+        return call_and_report(item, when, log, **keywords)
+
+    vars(runner)["call_and_report"] = with_next_item
+
+
+def replace_teardown(session: pytest.Session, replacement: TearDown) -> TearDown:
+    """Have pytest call `replacement` to end fixtures. Returns pytest's own function."""
+    original: TearDown = session._setupstate.teardown_exact
+    vars(session._setupstate)["teardown_exact"] = replacement
+    return original

@@ -1,0 +1,150 @@
+"""Runs one test after another on a rank, as the supervisor names them, and reports on each."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+import pytest
+
+from accelci.worker import protocol, runtime
+from accelci.worker.channel import Channel
+from accelci.worker.codec import ProtocolError
+from accelci.worker.failure_kinds import FailureKind
+from accelci.worker.process.shadowing import PathWatch
+from accelci.worker.pytest_side import compat, third_party
+from accelci.worker.pytest_side.reports import describe_failure, describe_report
+from accelci.worker.pytest_side.teardown import Teardown
+from accelci.worker.unpatched import print_error
+
+_MAX_UNSENT_REPORTS = 100
+
+
+class _Running:
+    """The test that a rank is running, and what is yet to be said about it."""
+
+    def __init__(self, name: str, item: pytest.Item) -> None:
+        self.name = name
+        self.item = item
+        self.failed = self.asked_for_next = False
+        self.following: pytest.Item | None = None
+        self.unsent: list[protocol.Report] = []
+
+    def take_reports(self) -> list[protocol.Report]:
+        reports, self.unsent = self.unsent, []
+        return reports
+
+
+class TestLoop:
+    """The plugin that takes the place of pytest's own loop. It owns the running test and the counts."""
+
+    def __init__(self, channel: Channel, path_watch: PathWatch, shared_root: Path, rank: int) -> None:
+        self._channel = channel
+        self._path_watch = path_watch
+        self._shared_root = shared_root
+        self._rank = rank
+        self._running: _Running | None = None
+        self._last_name = ""
+        self._tests_run = self._failed_reports = 0
+
+    def run(
+        self,
+        session: pytest.Session,
+        items: dict[str, pytest.Item],
+        task: protocol.RunPytest,
+        serialise: bool,
+        import_errors: int,
+    ) -> None:
+        self._items, self._stack, self._serialise = items, task.stack, serialise
+        self._group = runtime.default_group() if task.join_group else None
+        self._teardown = Teardown(session)
+        compat.choose_next_item_late(self._choose_next_item)
+        while isinstance(order := self._channel.receive(), protocol.RunTest):
+            self._run_test(order)
+        self._group = None  # a reference would keep its threads alive at exit
+        if order is None:
+            return
+        if not isinstance(order, protocol.EndSession):
+            raise ProtocolError(f"expected RunTest or EndSession, got {order!r}")
+        self._report_teardown(self._teardown.after_test(None))
+        if not order.has_failures:
+            # Hooks then see the status that they would after xfails, so any other is their own doing.
+            session.testsfailed = max(0, session.testsfailed - self._failed_reports - import_errors)
+        self._channel.send(protocol.FixturesEnded())
+
+    def _run_test(self, order: protocol.RunTest) -> None:
+        item = self._items[order.test]
+        for name, passed in order.dependencies:
+            if name in self._items:
+                third_party.record_dependency(self._items[name], passed)
+        running = self._running = _Running(order.test, item)
+        self._report_teardown(self._teardown.before_test(item))
+        self._last_name = order.test
+        self._tests_run += 1
+        try:
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+            stop_reason = str(item.session.shouldfail or item.session.shouldstop or "")
+        except pytest.exit.Exception as request:
+            stop_reason = f"pytest.exit: {request.msg}"
+            running.unsent.append(protocol.Report(protocol.ReportOutcome.SKIPPED, "call", stop_reason))
+        self._report_teardown(self._teardown.after_test(self._ask_for_next(running)))
+        self._save_coverage(item.config)
+        regrouped = self._group is not None and runtime.default_group() is not self._group
+        poisoned = running.failed and runtime.context_is_poisoned(self._stack)
+        unfit = regrouped or poisoned or bool(stop_reason)
+        self._channel.send(protocol.TestEnded(running.name, running.take_reports(), unfit, stop_reason))
+        self._running = None
+        compat.forget_passed(item)
+
+    def _choose_next_item(self, item: pytest.Item, proposed: pytest.Item | None) -> pytest.Item | None:
+        """pytest wants the next item up front, but only at teardown can the scheduler say what it is."""
+        running = self._running
+        if running and item is running.item and self._channel.is_open:
+            return self._ask_for_next(running)
+        return proposed  # a pytest that the test has started, or a plugin's fork
+
+    def _ask_for_next(self, running: _Running) -> pytest.Item | None:
+        if not running.asked_for_next:
+            running.asked_for_next = True
+            self._path_watch.check()
+            self._channel.send(protocol.BodyEnded(running.name, running.take_reports()))
+            answer = self._channel.expect(protocol.NextTest)
+            running.following = self._items[answer.test] if answer and answer.test else None
+        return running.following
+
+    def _report_teardown(self, failures: Iterable[pytest.TestReport]) -> None:
+        for report in failures:
+            error = describe_failure(report, FailureKind.SHARED_TEARDOWN)
+            self._channel.send(protocol.TeardownFailed(self._last_name, error))
+
+    @staticmethod
+    def _save_coverage(config: pytest.Config) -> None:
+        """Save after each test, since the process may be killed during a later one."""
+        if coverage := third_party.coverage_plugin(config):
+            try:
+                coverage.cov_controller.cov.save()
+            except (
+                Exception
+            ) as error:  # a wider fixture has patched what it needs; the session's end saves too
+                print_error(f"accelci: coverage was not saved after this test: {error!r}")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if (running := self._running) is None:
+            return  # a hook's own report. If it failed, the exit status says so.
+        self._failed_reports += report.failed and not hasattr(report, "wasxfail")  # as pytest counts
+        running.failed |= report.failed
+        kind = FailureKind.SHARED_TEARDOWN if self._teardown.is_of_wide_fixture(report) else FailureKind.ERROR
+        running.unsent.append(describe_report(report, running.item, kind, self._serialise))
+        if not report.passed or len(running.unsent) >= _MAX_UNSENT_REPORTS:
+            self._channel.send(protocol.Reports(running.name, running.take_reports()))
+
+    def shared_directory(self) -> Path:
+        """Return an empty folder that all ranks of the running test share."""
+        current = self._shared_root / str(self._tests_run)
+        current.mkdir(parents=True, exist_ok=True)
+        if self._rank == 0:  # every rank has finished the earlier tests
+            for earlier in set(self._shared_root.iterdir()) - {current}:
+                shutil.rmtree(earlier, ignore_errors=True)
+        return current

@@ -1,0 +1,79 @@
+"""Ends fixtures in steps, so that it is known whose failure each error is.
+
+A gang's next test is often not the one that plain pytest would run. A wide fixture that ends early for that
+reason must not fail the test before it, nor be excused by that test's xfail mark.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pytest
+
+from accelci.worker.pytest_side import compat
+
+
+class Teardown:
+    """Stands in for pytest's teardown. It owns what it has learnt of the wide fixtures in this process."""
+
+    def __init__(self, session: pytest.Session) -> None:
+        self._item: pytest.Item | None = None
+        self._successors = dict(zip(map(id, session.items), session.items[1:]))
+        self._end_all_but = compat.replace_teardown(session, self._within_test)
+        # Parametrised fixtures, with whether each has seen only the tests that it would in plain pytest.
+        self._in_order: dict[Any, bool] = {}
+        self._switching: list[Any] = []  # those that the running test's set-up will tear down
+        self._wide_fixture_failed = False
+
+    def before_test(self, item: pytest.Item) -> Iterator[pytest.TestReport]:
+        """End the fixtures whose parameter changes, unless plain pytest would here. Yields the failures."""
+        last, self._item = self._item, item
+        if last and self._successors.get(id(last)) is not item:
+            self._in_order = dict.fromkeys(self._in_order, False)
+        self._switching, self._wide_fixture_failed = [], False
+        for fixture, parameter in compat.wide_parametrised_fixtures(item).items():
+            if not compat.is_set_up(fixture):
+                self._in_order[fixture] = True
+            elif compat.has_other_parameter(fixture, parameter):
+                if self._in_order.get(fixture):
+                    self._switching.append(fixture)
+                else:
+                    yield from _failures_of(functools.partial(compat.end_fixture, fixture, item), item)
+                self._in_order[fixture] = True
+
+    def after_test(self, following: pytest.Item | None) -> Iterator[pytest.TestReport]:
+        """End the fixtures that `following` does not need. Yields the failure, if there is one."""
+        if self._item:
+            yield from _failures_of(lambda: self._end_all_but(following), self._item)
+
+    def is_of_wide_fixture(self, report: pytest.TestReport) -> bool:
+        """Whether a failure in this report is that of a wide fixture's teardown."""
+        if report.when == "setup":
+            return not all(map(compat.is_set_up, self._switching))
+        return report.when == "teardown" and self._wide_fixture_failed
+
+    def _within_test(self, following: Any) -> None:
+        """End the test's own fixtures, then the wider ones that plain pytest would end here too."""
+        item = self._item
+        if item is None:
+            self._end_all_but(following)
+            return
+        ancestors = item.listchain()
+
+        def shared_depth(other: Any) -> int:
+            return sum(ours is theirs for ours, theirs in zip(ancestors, other.listchain())) if other else 0
+
+        try:
+            self._end_all_but(item.parent)
+        finally:
+            self._wide_fixture_failed = True
+            self._end_all_but(max(following, self._successors.get(id(item)), key=shared_depth))
+            self._wide_fixture_failed = False
+
+
+def _failures_of(teardown: Callable[[], None], item: pytest.Item) -> Iterator[pytest.TestReport]:
+    call = pytest.CallInfo.from_call(teardown, "teardown")
+    if call.excinfo and (report := pytest.TestReport.from_item_and_call(item, call)).failed:
+        yield report

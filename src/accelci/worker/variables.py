@@ -1,0 +1,25 @@
+"""Notes which environment variables Python code looks up."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def noting_variables() -> Iterator[set[str]]:
+    """Yield a set that gains the name of each variable that is looked up inside the block."""
+    names: set[str] = set()
+    environ_class, decode = os._Environ, os.fsdecode
+    look_up = environ_class.__getitem__
+
+    def noting(environ: os._Environ[str], name: str) -> str:
+        names.add(decode(name))
+        return look_up(environ, name)
+
+    environ_class.__getitem__ = noting  # type: ignore[method-assign,assignment]
+    try:
+        yield names
+    finally:
+        environ_class.__getitem__ = look_up  # type: ignore[method-assign]
