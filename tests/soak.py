@@ -2,11 +2,14 @@
 
     python tests/soak.py [--faults 1000] [--seed 1]
 
-It fails on a surviving process, a stuck or doubled lease, a false green or a lost result. The seed fixes
-which faults are planned; how they interleave is up to the machine.
+It fails on a surviving process, a stuck or doubled lease, a false green or red, a lost result, or if no job
+was green. The host is healthy at first, while most jobs have one fault or none, since only those can show a
+false green. Then every job has many, and so has the host. The seed fixes which faults are planned; how they
+interleave is up to the machine.
 """
 
 import argparse
+import itertools
 import os
 import random
 import signal
@@ -25,9 +28,14 @@ from accelci.results import Outcome, Verdict
 
 DEVICES = 8
 JOBS_AT_ONCE = 3
-FATAL = ["raise", "kill", "segfault", "exit", "stop", "kill keeper"]
+FATAL = ["raise", "kill", "segfault", "exit", "stop", "kill gang parent"]
 SURVIVABLE = ["detach", "detach stubborn"]
-ON_THE_JOB = [None] * 5 + ["kill supervisor"] * 2 + ["cancel", "tool hangs", "tool fails", "device turns bad"]
+MIXED = [*FATAL, *FATAL[:4], *SURVIVABLE, "detach", "", ""]
+ON_THE_JOB = [None] * 5 + ["kill supervisor"] * 2 + ["cancel"]
+ON_THE_HOST = ["tool hangs", "tool fails", "device turns bad"]
+# The kinds of job that take turns on the healthy host, and what the one fault of each is drawn from.
+KINDS = ["no fault", "one fatal fault", "one survivable fault", "many faults", "one fatal fault"]
+ONE_OF = {"no fault": [""], "one fatal fault": FATAL, "one survivable fault": SURVIVABLE}
 
 # Each rank locks its real device in a way that owes nothing to accelci, and passes that on to its children.
 CHAOS = """
@@ -57,7 +65,7 @@ CHAOS = """
             if fault == "segfault": ctypes.string_at(0)
             if fault == "exit": os._exit(3)
             if fault == "stop": os.kill(os.getpid(), signal.SIGSTOP); time.sleep(600)
-            if fault == "kill keeper": os.kill(os.getppid(), signal.SIGKILL); time.sleep(600)
+            if fault == "kill gang parent": os.kill(os.getppid(), signal.SIGKILL); time.sleep(600)
             trap = "trap '' TERM;" if fault == "detach stubborn" else ""
             subprocess.run(["sh", "-c", trap + "setsid sleep 600 &"], pass_fds=held)
         dist.barrier()
@@ -66,10 +74,13 @@ CHAOS = """
 
 
 class Soak:
+    """Runs the jobs. Owns the simulated host, and the record of faults, exit codes and problems."""
+
     def __init__(self, root, seed, tests_per_job):
         self.root, self.seed, self.tests_per_job = root, seed, tests_per_job
         self.host = SimulatedHost("cuda", DEVICES, root / "host")
-        self.problems, self.projects, self.codes = [], [], Counter()
+        self.problems, self.projects, self.codes = [], [], []
+        self.host_faults_begun, self.host_faults_ended = [], []
         (root / "faults").touch()
         self.env = self.host.env | {
             "RECORD": str(root),
@@ -82,7 +93,15 @@ class Soak:
     def faults(self):
         return Counter((self.root / "faults").read_text().splitlines())
 
-    def write_project(self, number, chance):
+    def plan_faults(self, kind, chance):
+        """One per test, or an empty string."""
+        if kind == "many faults":
+            return chance.choices(MIXED, k=self.tests_per_job)
+        faults = [""] * self.tests_per_job
+        faults[chance.randrange(len(faults))] = chance.choice(ONE_OF[kind])
+        return faults
+
+    def write_project(self, number, faults, chance):
         project = Project(self.root / f"job-{number}")
         project.env |= self.env
         project.backend = "cuda"
@@ -91,9 +110,8 @@ class Soak:
             "one.py", "import chaos, sys\nchaos.dist.init_process_group('nccl')\nchaos.act(*sys.argv[1:], 0)"
         )
         plan, functions, scripts = {}, [], {}
-        for n in range(self.tests_per_job):
+        for n, fault in enumerate(faults):
             name, width = f"test_{n}", chance.choice([1, 2, 2, 3])
-            fault = chance.choice([*FATAL, *FATAL[:4], *SURVIVABLE, "detach", "", ""])
             plan[name] = (fault, width)
             if n % 4 == 0:
                 timeout = 4 if fault == "stop" else 120
@@ -106,19 +124,19 @@ class Soak:
         project.configure(4, ranks={"pytest": "test_it.py"}, **scripts)
         return project, plan
 
-    def job(self, number):
+    def job(self, number, kind, outside_faults):
         chance = random.Random(f"{self.seed} {number}")
-        project, plan = self.write_project(number, chance)
+        project, plan = self.write_project(number, self.plan_faults(kind, chance), chance)
         self.projects.append(project)
+        ended_before = len(self.host_faults_ended)
         process = project.start("run", "--target", "cuda", "--python", sys.executable)
-        if fault := chance.choice(ON_THE_JOB):
+        if fault := kind == "many faults" and chance.choice(outside_faults):
             time.sleep(chance.uniform(0.2, self.tests_per_job / 2))
             self.inject(fault, process, chance)
         run = project.finish(process)
-        self.codes[run.code] += 1
-        self.problems += [
-            f"job {number}: {problem}\n{run.output[-1500:]}" for problem in judge(project, plan, run)
-        ]
+        self.codes.append((kind, run.code))
+        problems = judge(project, plan, run, host_was_healthy=len(self.host_faults_begun) == ended_before)
+        self.problems += [f"job {number}, with {kind}: {text}\n{run.output[-1500:]}" for text in problems]
 
     def inject(self, fault, process, chance):
         if process.poll() is not None:
@@ -127,7 +145,13 @@ class Soak:
             file.write(fault + "\n")
         if fault in ("kill supervisor", "cancel"):
             process.send_signal(signal.SIGKILL if fault == "kill supervisor" else signal.SIGTERM)
-        elif fault == "device turns bad":
+        else:
+            self.host_faults_begun.append(fault)
+            self.break_host(fault, chance)
+            self.host_faults_ended.append(fault)
+
+    def break_host(self, fault, chance):
+        if fault == "device turns bad":
             index = chance.randrange(DEVICES)
             self.host.set_health(index, "sick")
             time.sleep(3)
@@ -138,13 +162,21 @@ class Soak:
             self.host.break_tool(None)
 
     def run(self, wanted):
-        numbers = iter(range(10 * wanted))
+        on_healthy_host = max(len(KINDS), wanted // 20)
+        numbers = itertools.count(on_healthy_host)
+
+        def take_turn(number):
+            if not self.problems:
+                self.job(number, KINDS[number % len(KINDS)], ON_THE_JOB)
 
         def keep_going(_):
             while self.faults().total() < wanted and not self.problems:
-                self.job(next(numbers))
+                if (number := next(numbers)) > 10 * wanted:
+                    self.problems.append("the jobs do not reach their faults")
+                self.job(number, "many faults", ON_THE_JOB + ON_THE_HOST)
 
         with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
+            list(pool.map(take_turn, range(on_healthy_host)))
             list(pool.map(keep_going, range(JOBS_AT_ONCE)))
         wait_until(lambda: not any(project.survivors() for project in self.projects), 15)
         whole_host = [sys.executable, "-m", "accelci", "exec", f"-n{DEVICES}", "--lease-timeout=0", "true"]
@@ -152,10 +184,12 @@ class Soak:
             self.problems.append("a lease is stuck")
         if (self.root / "doubled").exists():
             self.problems.append("a device had two holders")
+        if not any(code == 0 for _, code in self.codes):
+            self.problems.append("no job was green")
         return self.problems
 
 
-def judge(project, plan, run):
+def judge(project, plan, run, host_was_healthy):
     signalled = run.code in (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGTERM)
     if not signalled and project.survivors():
         yield f"processes survived: {project.survivors()}"
@@ -165,7 +199,6 @@ def judge(project, plan, run):
     completed = project.path / "completed"
     finished_ranks = set(completed.read_text().splitlines()) if completed.exists() else set()
     verdict = run.result.verdict()
-    undisturbed = not signalled and not run.result.faults
     if (run.code == 0 or verdict is Verdict.PASSED) and set(run.outcomes.values()) != {"passed"}:
         yield "green without every test passing"
     if verdict in (Verdict.PASSED, Verdict.FAILED) and sorted(run.outcomes) != sorted(plan):
@@ -173,11 +206,27 @@ def judge(project, plan, run):
     if len(run.outcomes) != len(run.result.cases):
         yield "a test has two results"
     for name in run.outcomes.keys() & plan.keys():
-        (fault, width), outcome = plan[name], run.case(name).outcome
+        (_, width), outcome = plan[name], run.case(name).outcome
         if outcome is Outcome.PASSED and not all(f"{name} {rank}" in finished_ranks for rank in range(width)):
             yield f"{name} is green, but did not finish on every rank"
-        if undisturbed and (outcome is Outcome.PASSED) == (fault in FATAL):
-            yield f"{name}, with the fault '{fault}', is {outcome.value}"
+    if not signalled and (host_was_healthy or not run.result.faults):
+        yield from judge_undisturbed(plan, run)
+
+
+def judge_undisturbed(plan, run):
+    """With no fault from outside, the plan decides every outcome and the exit code."""
+    for name, (fault, _) in plan.items():
+        expected = ("failed", "timed-out") if fault in FATAL else ("passed",)
+        expected = ("infrastructure",) if fault == "kill gang parent" else expected
+        if (outcome := run.outcomes.get(name, "without a result")) not in expected:
+            yield f"{name}, with the fault '{fault}', is {outcome}"
+    faults = {fault for fault, _ in plan.values()}
+    lost_a_gang_parent = "kill gang parent" in faults
+    if any(fault.fatal for fault in run.result.faults) != lost_a_gang_parent:
+        yield f"the faults {sorted(faults)} were reported as {run.result.faults}"
+    code = 3 if lost_a_gang_parent else 1 if faults.intersection(FATAL) else 0
+    if run.code != code:
+        yield f"the exit code is {run.code}, not {code}"
 
 
 def main():
@@ -192,8 +241,9 @@ def main():
         faults = soak.faults()
     print(f"{faults.total()} faults in {len(soak.projects)} jobs and {time.monotonic() - start:.0f} s")
     print(f"by kind: {dict(faults)}")
-    print(f"exit codes: {dict(soak.codes)}")
-    print("\n".join(problems) or "no surviving process, stuck or doubled lease, false green or lost result")
+    for (kind, code), count in sorted(Counter(soak.codes).items()):
+        print(f"jobs with {kind} and exit code {code}: {count}")
+    print("\n".join(problems) or "no surviving process, stuck or doubled lease, wrong verdict or lost result")
     sys.exit(bool(problems))
 
 
