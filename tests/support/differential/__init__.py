@@ -1,0 +1,1 @@
+"""Generates pytest projects, and compares `accelci run` with plain pytest on them."""
