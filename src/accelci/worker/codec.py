@@ -31,8 +31,7 @@ class ProtocolError(Exception):
 
 @functools.cache
 def _defaults(kind: Any) -> dict[str, object]:
-    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-    return {each.name: each.default for each in fields}
+    return {each.name: each.default for each in dataclasses.fields(kind)}
 
 
 def _without_defaults(value: Any) -> dict[str, object]:

@@ -80,10 +80,12 @@ class StartGang(Message):
     store_port: int = 0  # host the ranks' TCPStore here
 
 
+@dataclass
 class DumpStacks(Message):
     """Answer with `Stacks`."""
 
 
+@dataclass
 class ListPorts(Message):
     """Answer with `Ports`."""
 
@@ -126,6 +128,7 @@ class RankExited(Message):
     at: float
 
 
+@dataclass
 class ParentSignalled(Message):
     """A signal has asked the gang's parent to stop, so it is ending the ranks."""
 
@@ -206,6 +209,7 @@ class NeedsColdStart(Message):
     path: str
 
 
+@dataclass
 class ProbePassed(Message):
     """This rank's device works."""
 
@@ -346,6 +350,7 @@ class EndSession(Message):
     has_failures: bool  # otherwise pytest must forget those that were excused or retried
 
 
+@dataclass
 class FixturesEnded(Message):
     """Every fixture is torn down. Only the session's hooks and the exit are left."""
 

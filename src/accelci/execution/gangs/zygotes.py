@@ -18,7 +18,8 @@ from accelci.execution.gangs.sites import Site
 from accelci.host.environment import changed, python_path, read_on_import, with_worker_path
 from accelci.worker.site import BOOT
 
-_PYTEST_MODULES = ("pytest", "accelci.worker.pytest_side.driver")
+# pytest imports readline as it starts. Loaded after the fork, it would cost each rank the fast exit.
+_PYTEST_MODULES = ("pytest", "readline", "accelci.worker.pytest_side.driver")
 
 
 class StartMode(IntEnum):
