@@ -36,7 +36,8 @@ class AttemptTracker(Tracker):
         self._called: set[int] = set()
         self._reports: dict[int, list[str]] = {}
         self._grace: _Grace | None = None
-        self._unfit = self._narrow_xfail = self._forbids_retry = self._awaits_peers = False
+        self._narrow_xfail = self._has_xfailed_body = False
+        self._unfit = self._forbids_retry = self._awaits_peers = False
 
     @property
     def hung(self) -> bool:
@@ -91,6 +92,7 @@ class AttemptTracker(Tracker):
         elif report.outcome is ReportOutcome.XFAILED:
             self._xfails[rank] = report.reason
             self._narrow_xfail |= report.narrow
+            self._has_xfailed_body |= report.when != "teardown"
         elif report.outcome is ReportOutcome.SKIPPED and report.when != "teardown":
             self._skips[rank] = report.reason
         elif report.when == "call":
@@ -119,8 +121,10 @@ class AttemptTracker(Tracker):
 
     def _errors_that_count(self) -> list[tuple[int, Error]]:
         if self._xfails:  # where xfail has excused the cause, it excuses what the cause did to the others
-            return [(rank, error) for rank, error in self._errors if not is_peer_gone(error.message)]
-        return self._errors or self._unexpected_passes
+            errors = [(rank, error) for rank, error in self._errors if not is_peer_gone(error.message)]
+        else:
+            errors = self._errors
+        return errors or ([] if self._has_xfailed_body else self._unexpected_passes)
 
     def merge(self, workspace: Path, hang: Failure | None) -> MergedOutcome:
         merged = super().merge(workspace, hang)
