@@ -2,13 +2,16 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test check bench
+.PHONY: demo test fast check bench
 
 demo: .venv/.demo
 	cd examples/quickstart && ../../.venv/bin/accelci run --target cpu && ../../.venv/bin/accelci report accelci-results
 
 test: .venv/.dev
 	.venv/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+
+fast: .venv/.dev
+	.venv/bin/pytest --fast --quiet -rfE $(ARGS)
 
 check: .venv/.dev
 	.venv/bin/ruff check .
