@@ -8,11 +8,15 @@ from accelci.results import Attempt, Case, Fault, JobResult
 
 @dataclass(slots=True)
 class JobStarted:
+    """The host's devices are known."""
+
     result: JobResult
 
 
 @dataclass(slots=True)
 class Progress:
+    """How many cases have their result, and which tests are running."""
+
     finished: int
     known: int
     running: list[str]
@@ -20,6 +24,8 @@ class Progress:
 
 @dataclass(slots=True)
 class StillRunning:
+    """A test is slow."""
+
     suite: str
     name: str
     seconds: float
@@ -27,6 +33,8 @@ class StillRunning:
 
 @dataclass(slots=True)
 class TryingAgain:
+    """An attempt has ended, and another will follow."""
+
     suite: str
     name: str
     number: int  # of the attempt that has just ended
@@ -35,6 +43,8 @@ class TryingAgain:
 
 @dataclass(slots=True)
 class CaseFinished:
+    """A case has its result."""
+
     case: Case
     finished: int
     known: int
@@ -42,12 +52,23 @@ class CaseFinished:
 
 
 @dataclass(slots=True)
+class FailureExplained:
+    """A failed case has been run again, and its `reason` says what that showed."""
+
+    case: Case
+
+
+@dataclass(slots=True)
 class FaultFound:
+    """Something is wrong with the host or with accelci."""
+
     fault: Fault
 
 
 @dataclass(slots=True)
 class WaitingForDevices:
+    """Others hold the devices that the job needs."""
+
     text: str
 
 
@@ -65,6 +86,7 @@ Event = (
     | StillRunning
     | TryingAgain
     | CaseFinished
+    | FailureExplained
     | FaultFound
     | WaitingForDevices
     | Printed

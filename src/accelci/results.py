@@ -110,8 +110,9 @@ class Case(Record, kw_only=True):
     name: str  # pytest's node id, or the suite's name for a launch
     nproc: int  # devices it asks for; 0 for a collection error or skip
     outcome: Outcome
-    reason: str = ""  # why it was skipped, not run or cancelled
+    reason: str = ""  # why it was skipped, not run or cancelled, or what its failure depends on
     attempts: tuple[Attempt, ...] = ()  # the last one decided
+    needs: tuple[str, ...] = ()  # the tests after which it fails, although it passes alone
     known_failure: bool = False  # the config lists it, so it is xfailed or an unexpected pass
     imported: bool = False  # read from a `run` suite's own JUnit file, so only its launch can be repeated
 

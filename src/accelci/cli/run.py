@@ -40,6 +40,7 @@ class _RunCommand(click.Command):
 @click.option(
     "--test", "tests", metavar="NODE_ID", multiple=True, help="Run only this test, class or file. Repeatable."
 )
+@click.option("--in-order", is_flag=True, help="Run the tests one by one, in the order of --test.")
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
@@ -60,6 +61,7 @@ def command(
     target: str | None,
     suites: tuple[str, ...],
     tests: tuple[str, ...],
+    in_order: bool,
     out: Path,
     python: str | None,
     setup: bool,
@@ -69,7 +71,7 @@ def command(
     """Run the suites on this host."""
     folder = outputs.OutputFolder(out)  # first, so that no error below leaves an earlier run's green behind
     frozen = outputs.frozen_timings(timings) if timings else None
-    request = make_request(load_config(config_path), _parse_job(job), target, suites, tests, frozen)
+    request = make_request(load_config(config_path), _parse_job(job), target, suites, tests, frozen, in_order)
     request.python = python or request.python
     request.setup = request.setup if setup else ""
     zygotes = None

@@ -1,5 +1,6 @@
 """The one owner of a job's changing state. Drivers ask it for work and tell it what happened. No I/O."""
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -11,12 +12,14 @@ from accelci.errors import InfrastructureError
 from accelci.events import Event, Progress
 from accelci.execution.debug import log
 from accelci.execution.diagnosis.port_conflicts import as_port_conflict, found_port_taken, is_port_conflict
+from accelci.execution.investigating import Investigator
 from accelci.execution.model.request import Request
 from accelci.execution.model.work import GangKind, Role, SuiteRun, Test
 from accelci.execution.outcomes.recorder import ResultRecorder
 from accelci.execution.outcomes.retries import RetryPolicy
 from accelci.execution.scheduling.collection import Found, JobFacts, SuiteCollection
 from accelci.execution.scheduling.collection_plan import CollectionPlan
+from accelci.execution.scheduling.culprits import Ran
 from accelci.execution.scheduling.junit_turns import junit_turns
 from accelci.execution.scheduling.queue import TestQueue, Tests
 from accelci.execution.scheduling.scheduler import Lane, Scheduler
@@ -25,7 +28,7 @@ from accelci.execution.state import AttemptEnded, GangState, Grant, SuiteState
 from accelci.execution.waiting import now
 from accelci.host.devices import Host
 from accelci.host.leases import Lease
-from accelci.results import Attempt, Case, Fault, Outcome
+from accelci.results import FAILING, Attempt, Case, Fault, Outcome
 from accelci.worker.protocol import Collection, Item, NeedsColdStart, PytestOptions
 
 # After another job has waited this long for devices, gangs make way for it between tests or files.
@@ -50,7 +53,8 @@ class Dispatcher:
         self._queue = TestQueue(self._scheduler, host.footprint, self._recorded_seconds, turns)
         self._suites: dict[SuiteRun, SuiteState] = {}
         self._gangs: dict[Grant, GangState] = {}
-        self._settler = Settler(self._suites, self._queue, recorder, host)
+        self._investigator = Investigator(self._queue, recorder)
+        self._settler = Settler(self._suites, self._queue, recorder, host, self._investigator)
         self._others_waited = 0.0
         self._fixed_ports_since = math.inf
         self._last_overlap = -math.inf
@@ -80,7 +84,7 @@ class Dispatcher:
 
     @property
     def has_waiting_work(self) -> bool:
-        return bool(self._scheduler.waiting or self._settler.pending)
+        return bool(self._scheduler.waiting or self._settler.pending or self._investigator.is_waiting)
 
     @property
     def failures_awaiting_health(self) -> int:
@@ -89,12 +93,21 @@ class Dispatcher:
     def next_lane(self) -> Lane[GangKind, Tests] | None:
         """Return the lane that should get a gang now, after dropping the work that can no longer run."""
         self._drop_impossible_work()
+        if self._investigator.is_waiting and not (self._gangs or self._scheduler.waiting or self._settler.pending):
+            self._investigator.start(now() - self.job_start, self.capacity)
+            self._drop_impossible_work()
         return self._scheduler.next_lane(now())
+
+    def give_up_experiments(self) -> None:
+        """Drop the reruns of failed tests, which are not worth a wait for devices."""
+        self._investigator.give_up()
+        for lane in self._scheduler.waiting:
+            self._drop(lane)
 
     def open_gang(self, lane: Lane[GangKind, Tests], lease: Lease) -> Grant:
         seat = self._scheduler.seat(lane, now())
         grant = Grant(lane.key, lease, lane.scouts, self.starts_cold(lane.key.suite))
-        self._gangs[grant] = GangState(seat, deque(seat.unit.work if seat.unit else ()))
+        self._gangs[grant] = GangState(seat, deque(seat.unit.work if seat.unit else ()), now())
         log.debug("start %r on %s%s", lane.key, [d.id for d in lease.devices], " to collect" * lane.scouts)
         return grant
 
@@ -103,7 +116,10 @@ class Dispatcher:
         self.leave(grant)
         if self._overlapped_since(math.inf):
             self._last_overlap = now()
-        self._scheduler.release(self._gangs.pop(grant).seat)
+        gang = self._gangs.pop(grant)
+        self._scheduler.release(gang.seat)
+        if grant.kind.experiment:
+            self._investigator.run_ended(grant.kind.experiment, (now() - gang.started) * grant.kind.nproc)
 
     def health_checked(self, listed: Sequence[Device], failures: int) -> None:
         """Take in a device listing, then retry, move or fail the `failures` that came before it."""
@@ -174,6 +190,8 @@ class Dispatcher:
 
     def start_failed(self, grant: Grant, attempt: Attempt, may_be_chance: bool) -> None:
         """Start the gang again if chance may be to blame, or else end its suite with one failure."""
+        if grant.kind.experiment:
+            return
         run = grant.kind.suite
         suite = self._suites[run]
         suite.failed_starts += not is_port_conflict(attempt)
@@ -213,7 +231,8 @@ class Dispatcher:
             gang.claimed.popleft()
             moment = now() - self.job_start
             attempt = absence.attempt(moment, moment, grant.lease.devices, grant.kind.processes)
-            self._settler.conclude(AttemptEnded(test, attempt, absence.reason))
+            if not grant.kind.experiment:
+                self._settler.conclude(AttemptEnded(test, attempt, absence.reason))
         return None
 
     def take(self, grant: Grant) -> Test | None:
@@ -239,18 +258,21 @@ class Dispatcher:
     def attempt_ended(self, grant: Grant, ended: AttemptEnded) -> None:
         gang, test = self._gangs[grant], ended.test
         gang.running = None
-        earlier = gang.done_in_file if gang.done_in_file and gang.done_in_file[0].file == test.file else []
-        if is_port_conflict(ended.attempt) and not test.prelude:
+        if grant.kind.experiment:
+            self._investigator.note_attempt(test, ended.attempt)
+        elif is_port_conflict(ended.attempt) and not test.prelude:
             self._recorder.note_retry(test, ended.attempt)
             gang.claimed.appendleft(test)
             # What the file's earlier tests left behind may be the real cause, so they run again too.
-            self._leave(gang, [replace(each, prelude=True) for each in earlier if not grant.kind.has_ranks])
+            in_file = itertools.takewhile(lambda ran: ran.test.file == test.file, reversed(gang.history))
+            preludes = [replace(ran.test, prelude=True) for ran in in_file if not grant.kind.has_ranks]
+            self._leave(gang, preludes[::-1])
         elif test.chain and ended.gang_is_usable and self._settler.retry_in_place(ended):
             gang.claimed.appendleft(test)  # the chain's later tests need this process, and must wait
         else:
-            gang.done_in_file = earlier
-            earlier.append(test)
-            self._settler.conclude(ended)
+            is_new_failure = ended.attempt.outcome in FAILING and not self.known_failures.reason_for(test.name)
+            self._settler.conclude(ended._replace(earlier=tuple(gang.history)) if is_new_failure else ended)
+            gang.history.append(Ran(test, ended.attempt.duration, ended.changed))
 
     def leave(self, grant: Grant) -> None:
         """Take back the tests that the gang has claimed and not started."""
@@ -327,7 +349,7 @@ class Dispatcher:
             gang.claimed.extend(unit.work if unit else ())
             gang.is_leaving = unit is None
         test = gang.claimed[0] if gang.claimed else None
-        last = gang.running or next(iter(gang.done_in_file), None)
+        last = gang.running or (gang.history[-1].test if gang.history else None)
         # A chain can be a whole suite, so it makes way where other work would.
         if must_make_way and test and last and (test.kind.has_ranks or test.file != last.file):
             return None
@@ -337,7 +359,8 @@ class Dispatcher:
         gang.is_leaving = True
         self._scheduler.advance(gang.seat, now(), may_stay=False)
         claimed, gang.claimed = list(gang.claimed), deque()
-        self._queue.put_back(claimed, preludes)
+        if not gang.seat.lane.key.experiment:
+            self._queue.put_back(claimed, preludes)
 
     def _overlapped_since(self, moment: float) -> bool:
         """Whether two gangs that start their own ranks have run side by side since then."""
@@ -357,7 +380,9 @@ class Dispatcher:
         log.debug("drop the work for %r", lane.key)
         run, tests, widest = lane.key.suite, self._queue.drop(lane), self._host.widest(self._request.limit)
         suite = self._suites[run]
-        if suite.stopped:
+        if lane.key.experiment:
+            self._investigator.run_ended(lane.key.experiment, 0.0)
+        elif suite.stopped:
             self._settler.abandon(tests, Outcome.CANCELLED, suite.stopped)
         elif lane.scouts and lane.key.role is not Role.PYTEST_SINGLE and widest:
             self._enter(run, suite.collection.replan(widest))

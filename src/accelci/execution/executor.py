@@ -96,9 +96,12 @@ class Executor:
         while lane := self.dispatcher.next_lane():
             kind = lane.key
             # While our own gangs hold devices, the wait is for them and needs no bound.
+            is_idle = not self._drivers
             lease = self.host.try_lease(
-                self.lease_queue, kind.nproc, f"suite {kind.suite.name}", waiting=not self._drivers
+                self.lease_queue, kind.nproc, f"suite {kind.suite.name}", waiting=is_idle and not kind.experiment
             )
+            if lease is None and kind.experiment and is_idle:
+                self.dispatcher.give_up_experiments()
             if lease is None:
                 return
             grant = self.dispatcher.open_gang(lane, lease)

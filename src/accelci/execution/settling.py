@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from accelci.execution.debug import log
+from accelci.execution.investigating import Investigator
 from accelci.execution.model.work import SuiteRun, Test
 from accelci.execution.outcomes.junit_files import after_retry
 from accelci.execution.outcomes.recorder import ResultRecorder
@@ -20,13 +21,14 @@ class Settler:
     """Settles attempts for the dispatcher, its only caller. It owns those that await a health check."""
 
     def __init__(
-        self, suites: Mapping[SuiteRun, SuiteState], queue: TestQueue, recorder: ResultRecorder, host: Host
+        self, suites: Mapping[SuiteRun, SuiteState], queue: TestQueue, recorder: ResultRecorder, host: Host, investigator: Investigator
     ) -> None:
         self.pending: list[AttemptEnded] = []
         self._suites = suites
         self._queue = queue
         self._recorder = recorder
         self._host = host
+        self._investigator = investigator
 
     def conclude(self, ended: AttemptEnded) -> None:
         if ended.test.prelude:
@@ -132,6 +134,8 @@ class Settler:
         case = self._recorder.close(
             test, outcome, ended.attempt, reason, ended.reports, ended.only_known_failures
         )
+        if case.outcome in FAILING and not earlier:
+            self._investigator.note_failure(case, test, ended.earlier)
         if test.is_dependency:
             suite.dependencies.append((test.name, case.outcome in (Outcome.PASSED, Outcome.FLAKY)))
         suite.failures += case.outcome in FAILING

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from accelci.execution.model.work import GangKind, Test
 from accelci.execution.outcomes.retries import RetryPolicy
 from accelci.execution.scheduling.collection import SuiteCollection
+from accelci.execution.scheduling.culprits import Ran
 from accelci.execution.scheduling.queue import Tests
 from accelci.execution.scheduling.scheduler import Seat
 from accelci.host.leases import Lease
@@ -35,6 +36,8 @@ class AttemptEnded(NamedTuple):
     forbids_retry: bool = False
     gang_is_usable: bool = False
     parts: Sequence[Case] = ()  # the tests inside a launch, from its JUnit files
+    changed: tuple[str, ...] = ()  # the settings and variables that it left changed
+    earlier: Sequence[Ran] = ()  # what its process ran before it. The dispatcher adds this to a failure.
     only_known_failures: bool = False  # among those parts, which explains the launch's exit code
 
 
@@ -44,9 +47,10 @@ class GangState:
 
     seat: Seat[GangKind, Tests]
     claimed: deque[Test]
+    started: float
     collections: Sequence[Collection] = ()  # one per rank
     running: Test | None = None
-    done_in_file: list[Test] = field(default_factory=list)  # the tests of the current file that it has run
+    history: list[Ran] = field(default_factory=list)
     dependencies_sent: int = 0
     is_leaving: bool = False
 

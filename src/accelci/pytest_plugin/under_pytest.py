@@ -8,7 +8,7 @@ import pytest
 
 from accelci.config.model import MAX_DEVICES
 from accelci.errors import AccelciError, ExitCode, UsageError
-from accelci.events import CaseFinished, Event, FaultFound, WaitingForDevices
+from accelci.events import CaseFinished, Event, FailureExplained, FaultFound, WaitingForDevices
 from accelci.execution.executor import Executor
 from accelci.execution.gangs.zygotes import Zygotes
 from accelci.execution.model.request import Request
@@ -143,5 +143,7 @@ class _PytestSupervisor(Supervisor):
                     self._dispatcher.stop_suite(self._suite, str(reason))
             case FaultFound(fault) if reporter and not fault.fatal:
                 reporter.write_line(f"accelci: {fault.cause}")
+            case FailureExplained(case) if reporter:
+                reporter.write_line(f"accelci: {case.name} {case.reason}")
             case WaitingForDevices(text) if reporter:
                 reporter.write_line(f"accelci: waiting {text}")

@@ -11,6 +11,7 @@ import click
 from accelci.events import (
     CaseFinished,
     Event,
+    FailureExplained,
     FaultFound,
     JobStarted,
     Printed,
@@ -107,6 +108,10 @@ class Terminal:
                 self._say(f"{_status(word, 'yellow')} [{attempt.duration:8.3f}s] {_test(suite, name)} {why}")
             case StillRunning(suite, name, seconds):
                 self._say(f"{_status('SLOW', 'yellow')} [>{seconds:7.3f}s] {_test(suite, name)}")
+            case FailureExplained(case):
+                self._say(f"{_status('CAUSE', 'yellow')} {_test(case.suite, case.name)} {_line(case.reason)}")
+                if case.needs:
+                    self._reproduce(self._target, case)
             case FaultFound(fault):
                 self._say(_fault_line(fault) + (f"\n{_indented(fault.detail)}" if fault.detail else ""))
             case WaitingForDevices(text):
@@ -182,8 +187,11 @@ class Terminal:
                 self._say(_indented(failure.detail))
         self._output(case, case.attempts[-1])
         if target:
-            self._say(click.style(f"  reproduce: {_line(reproduce_command(target, case))}", dim=True))
+            self._reproduce(target, case)
         self._say("")
+
+    def _reproduce(self, target: str, case: Case) -> None:
+        self._say(click.style(f"  reproduce: {_line(reproduce_command(target, case))}", dim=True))
 
     def _output(self, case: Case, attempt: Attempt) -> None:
         """Of the ranks that failed. What the others printed is mostly their answer to that."""

@@ -8,6 +8,7 @@ from accelci.results import Case, CaseKind, Failure, FailureKind
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_NAME_THEIR_RANKS = (FailureKind.TIMEOUT, FailureKind.MISMATCH, FailureKind.DEADLOCK)
 
 
 def printable(text: str) -> str:
@@ -21,8 +22,7 @@ def name_ranks(ranks: Sequence[int]) -> str:
 
 
 def headline(failure: Failure) -> str:
-    # A hang's sentence names the ranks itself.
-    named = failure.ranks and failure.kind is not FailureKind.TIMEOUT
+    named = failure.ranks and failure.kind not in _NAME_THEIR_RANKS
     return f"{name_ranks(failure.ranks)}: {failure.message}" if named else failure.message
 
 
@@ -36,4 +36,5 @@ def reproduce_command(target: str, case: Case) -> str:
     if case.kind is CaseKind.SETUP:
         return shlex.join([*words, "--setup"])
     is_test = case.kind in (CaseKind.TEST, CaseKind.COLLECTION) and not case.imported
-    return shlex.join([*words, "--suite", case.suite, *(["--test", case.name] if is_test else [])])
+    tests = [word for name in (*case.needs, case.name) for word in ("--test", name)] if is_test else []
+    return shlex.join([*words, "--suite", case.suite, *tests, *["--in-order"] * bool(case.needs)])

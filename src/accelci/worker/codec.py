@@ -13,15 +13,9 @@ from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from accelci.worker import protocol
-from accelci.worker.protocol import Message
+from accelci.worker.protocol import MESSAGE_TYPES, Message
 from accelci.worker.unpatched import Real
 
-_TYPES: dict[str, Any] = {
-    name: value
-    for name, value in vars(protocol).items()
-    if isinstance(value, type) and issubclass(value, Message)
-}
 _Convert = Callable[[Any], Any]
 
 
@@ -79,7 +73,7 @@ class Decoder:
             raise ProtocolError(f"a line is damaged, or one before it is missing: {line[:80]!r}")
         try:
             (name, fields), _ = Real.parse_json(body.decode("utf-8", "surrogatepass"))
-            message: Message = _converter(_TYPES[name])(fields)
+            message: Message = _converter(MESSAGE_TYPES[name])(fields)
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise ProtocolError(f"a line is no known message ({error!r}): {line[:80]!r}") from error
         return message

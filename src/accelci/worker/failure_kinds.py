@@ -11,6 +11,9 @@ class FailureKind(str, Enum):
     SIGNAL = "signal"  # a signal ended a process
     TIMEOUT = "timeout"
     DISAGREEMENT = "disagreement"  # only some ranks skipped the test, or called it
+    MISMATCH = "mismatch"  # the ranks disagreed about a collective or a message
+    DEADLOCK = "deadlock"
+    LEFTOVER = "leftover"  # the test left a collective, a message or work on a device unfinished
     PORT_CONFLICT = "port-conflict"  # another test, side by side with it, had its port
     SHARED_TEARDOWN = "shared-teardown"  # of a fixture that is wider than the test
     IMPORT = "import"  # the test's file could not be collected

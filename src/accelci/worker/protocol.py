@@ -5,14 +5,19 @@ Annotations are evaluated on Python 3.9, so they use `Optional`.
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal, Optional
+from typing import Any, Literal, Optional
 
 from accelci.worker.failure_kinds import FailureKind, Step
 from accelci.worker.registry import Stack
 
+MESSAGE_TYPES: dict[str, Any] = {}
+
 
 class Message:
     """One line on a socket. Its class name is its type on the wire."""
+
+    def __init_subclass__(cls) -> None:
+        MESSAGE_TYPES[cls.__name__] = cls
 
 
 @dataclass
@@ -91,6 +96,27 @@ class ListPorts(Message):
 
 
 @dataclass
+class ListActivity(Message):
+    """Answer with `Activity`."""
+
+
+@dataclass
+class ProcessActivity:
+    """How busy one process is."""
+
+    pid: int
+    cpu_seconds: float
+    awake_threads: list[int]  # that are not asleep in the kernel, or are stopped
+
+
+@dataclass
+class Activity(Message):
+    """How busy the gang's processes are."""
+
+    processes: list[ProcessActivity]
+
+
+@dataclass
 class ProcessStack:
     """Where one process of a gang is."""
 
@@ -101,6 +127,7 @@ class ProcessStack:
     command: str
     stopped: bool
     dump: str
+    awaited_lock: str = ""  # the file of torch's build lock, if it waits for one
 
 
 @dataclass
@@ -270,6 +297,7 @@ class Collection(Message):
     problems: tuple[CollectionProblem, ...] = ()
     variables: tuple[str, ...] = ()  # that start-up and collection read
     ran_children: bool = False  # which may have read any variable
+    pid: int = 0
 
 
 # One test: RunTest, any Reports, BodyEnded, NextTest, any Reports, TestEnded.
@@ -328,11 +356,19 @@ class NextTest(Message):
 
 
 @dataclass
+class Synchronising(Reports):
+    """The test is over, and the rank waits for the work that it has left on its devices."""
+
+
+@dataclass
 class TestEnded(Reports):
     """The test's last reports."""
 
     unfit: bool = False  # the process cannot run another test
     stop_reason: str = ""  # why pytest wants no further test to run
+    groups: tuple[int, ...] = ()  # torch's counts of the process groups made and held; empty if it has none
+    has_threads: bool = False  # beside the main one
+    changed: tuple[str, ...] = ()  # the settings and variables that the test has left changed
 
 
 @dataclass

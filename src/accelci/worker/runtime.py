@@ -129,13 +129,7 @@ def default_group() -> object:
     return sys.modules["torch"].distributed.group.WORLD
 
 
-def context_is_poisoned(stack: Stack) -> bool:
-    """Whether the device is unusable, as it stays in a process after a device-side assert."""
-    module: Any = getattr(sys.modules.get("torch"), stack.device_type, None)
-    if stack.device_type == "cpu" or not getattr(module, "is_initialized", bool)():
-        return False
-    try:
-        module.synchronize()
-    except Exception:
-        return True
-    return False
+def group_counts() -> tuple[int, ...]:
+    """Return the counts from which torch names a new group. Ranks whose counts differ cannot make one."""
+    world: Any = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
+    return (world.group_count, len(world.pg_names)) if world and world.default_pg is not None else ()

@@ -8,17 +8,19 @@ from accelci.execution.diagnosis.failures import fold, is_peer_gone
 from accelci.execution.diagnosis.tracking import PEER_GRACE_SECONDS, MergedOutcome, Tracker
 from accelci.report.text import name_ranks
 from accelci.results import Failure, FailureKind, Outcome
-from accelci.worker.protocol import BodyEnded, Error, Message, Report, ReportOutcome, Reports, TestEnded
+from accelci.worker.protocol import BodyEnded, Error, Message, Report, ReportOutcome, Reports, Synchronising, TestEnded
 
 _DISAGREEMENT = "A test must skip on all of its ranks or on none. Make the condition the same on each."
 
 
 class _Grace(Enum):
-    """How long the other ranks get, in seconds, once one has reported trouble."""
+    """How long the ranks get, in seconds, once there is a reason not to wait for the time-out."""
 
     PEERS = PEER_GRACE_SECONDS
     SKIP = 2.0  # more, since taking a slow skip for a disagreement would fail a sound test
     TEARDOWN = 10.0
+    DEVICES_AFTER_FAILURE = 5.0
+    DEVICES = 30.0  # for the work that a test has left queued, once every rank has ended it
 
 
 class AttemptTracker(Tracker):
@@ -29,6 +31,8 @@ class AttemptTracker(Tracker):
         self.test = test
         self.past_body: set[int] = set()
         self.stop_reason = ""  # why pytest wants no further test to run
+        self.endings: dict[int, TestEnded] = {}
+        self._synchronising: set[int] = set()
         self._unexpected_passes: list[tuple[int, Error]] = []
         self._rerun_errors: list[tuple[int, Error]] = []  # that a plugin has retried in the same process
         self._skips: dict[int, str] = {}
@@ -37,7 +41,7 @@ class AttemptTracker(Tracker):
         self._reports: dict[int, list[str]] = {}
         self._grace: _Grace | None = None
         self._narrow_xfail = self._has_xfailed_body = False
-        self._unfit = self._forbids_retry = self._awaits_peers = False
+        self._forbids_retry = self._awaits_peers = False
 
     @property
     def hung(self) -> bool:
@@ -51,17 +55,28 @@ class AttemptTracker(Tracker):
 
     @property
     def stuck(self) -> set[int]:
-        """The ranks that are still in the test's body, or in a teardown that has hung."""
-        return set(range(self.size)) - self.finished - (set() if self.hung else self.past_body)
+        """The ranks that are still in the test's body, in a teardown that has hung, or waiting for a device."""
+        tearing_down = set() if self.hung else self.past_body - self._synchronising
+        return set(range(self.size)) - self.finished - tearing_down
 
     @property
     def must_replace_gang(self) -> bool:
-        return self.is_out_of_step or self._unfit or bool(self.aborted or self.needs_cold_start)
+        is_unfit = any(ended.unfit for ended in self.endings.values())
+        groups_differ = len({ended.groups for ended in self.endings.values()}) > 1
+        return self.is_out_of_step or is_unfit or groups_differ or bool(self.aborted or self.needs_cold_start)
 
     @property
     def depends_on_peers(self) -> bool:
         """Whether a rank that is still in the test could fail in a way that xfail does not excuse."""
         return not self.over and self._narrow_xfail and not self._errors_that_count()
+
+    @property
+    def is_troubled(self) -> bool:
+        return bool(self._errors or self._xfails or 0 < len(self._skips) < self.size)
+
+    @property
+    def done_with_calls(self) -> set[int]:
+        return self.finished | self._synchronising
 
     def await_peers(self) -> None:
         """Give the remaining ranks the rest of the test's time."""
@@ -74,8 +89,10 @@ class AttemptTracker(Tracker):
             if rank not in self.past_body:
                 return False
             self.finished.add(rank)
-            self._unfit |= message.unfit
+            self.endings[rank] = message
             self.stop_reason = self.stop_reason or message.stop_reason
+        elif isinstance(message, Synchronising):
+            self._synchronising.add(rank)
         elif isinstance(message, BodyEnded):
             self.past_body.add(rank)
         for report in message.reports:
@@ -88,7 +105,10 @@ class AttemptTracker(Tracker):
         if report.error:
             self._forbids_retry |= report.forbids_retry and not is_peer_gone(report.error.message)
             piles = {ReportOutcome.XPASSED: self._unexpected_passes, ReportOutcome.RERUN: self._rerun_errors}
-            piles.get(report.outcome, self._errors).append((rank, report.error))
+            if report.outcome in piles:
+                piles[report.outcome].append((rank, report.error))
+            else:
+                self._add_error(rank, report.error)
         elif report.outcome is ReportOutcome.XFAILED:
             self._xfails[rank] = report.reason
             self._narrow_xfail |= report.narrow
@@ -108,6 +128,8 @@ class AttemptTracker(Tracker):
             self.deadline = min(self._limit, now + grace.value + slowness) if grace else self._limit
 
     def _due_grace(self) -> _Grace | None:
+        if len(self.done_with_calls) == self.size and not self.over:
+            return _Grace.DEVICES_AFTER_FAILURE if self.is_troubled else _Grace.DEVICES
         if self.size == 1:
             return None
         if self.exit_codes:
@@ -135,6 +157,8 @@ class AttemptTracker(Tracker):
         if self._skips and len(self._skips) < self.size:
             first = min(self._skips)
             return self._disagreement(set(self._skips), f"skipped ({self._skips[first]})", "did not skip")
+        if self._grace is _Grace.DEVICES and not self.over:
+            return self._devices_still_busy()
         reruns = fold([(self._label(rank), error) for rank, error in self._rerun_errors], workspace)
         for outcome, reasons in ((Outcome.XFAILED, self._xfails), (Outcome.SKIPPED, self._skips)):
             for rank, reason in reasons.items():
@@ -148,6 +172,15 @@ class AttemptTracker(Tracker):
         return MergedOutcome(
             Outcome.FLAKY if reruns else Outcome.PASSED, reruns, reports=self._own_reports(0)
         )
+
+    def _devices_still_busy(self) -> MergedOutcome:
+        failure = Failure(
+            kind=FailureKind.LEFTOVER,
+            ranks=tuple(sorted(self._synchronising - self.finished)) if self.ranked else (),
+            message="its device was still busy long after the test had returned",
+            detail="Look for a collective that not every rank has joined, or a kernel that never ends.",
+        )
+        return MergedOutcome(Outcome.FAILED, (failure,))
 
     def _own_reports(self, rank: int) -> tuple[str, ...]:
         return tuple(self._reports.get(rank, ()))

@@ -10,6 +10,7 @@ import click
 from msgspec.structs import replace
 
 from accelci.results import Failure, FailureKind
+from accelci.worker.frames import is_machinery
 from accelci.worker.protocol import Error
 
 # What a rank says when another has gone.
@@ -24,15 +25,6 @@ _CAUSE = re.compile(
     r"^(?:E +|INTERNALERROR> )?(?:ERROR: |\S+: error: |(?=[\w.]*(?:Error|Exception)\b))(.+)", re.MULTILINE
 )
 _MAX_CAUSES = 8
-_MACHINERY = re.compile(
-    r"^<|/(site|dist)-packages/(torch|torch_\w+|_pytest|pytest\w*|pluggy|coverage)[/.]|/accelci/worker/"
-    r"|/lib(64)?/python[\d.t]+/(?!site-packages|dist-packages)|/bin/(torchrun|pytest|accelerate|deepspeed)$"
-)
-
-
-def is_machinery(path: str) -> bool:
-    """Python's, torch's, pytest's or our own code."""
-    return bool(_MACHINERY.search(path))
 
 
 def in_workspace(path: str, workspace: Path) -> str:

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from accelci.execution.diagnosis.failures import in_workspace, is_machinery
+from accelci.execution.diagnosis.failures import in_workspace
 from accelci.report.text import name_ranks
 from accelci.results import Failure, FailureKind
+from accelci.worker.frames import C10D, is_machinery
 from accelci.worker.protocol import ProcessStack
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*$", re.MULTILINE)
 _WRAPPER = re.compile(r"wrap.*|inner|decorate.*|_.*|<.*")
-_C10D = "/torch/distributed/distributed_c10d"
 _MAX_GROUPS = 8
 
 
@@ -48,7 +48,7 @@ def _unescape(text: str) -> str:
 def ranks_in_collectives(processes: Sequence[ProcessStack]) -> set[int | None]:
     """Return the ranks whose main thread is inside a collective or a rendezvous."""
     stacks = ((process.rank, parse_dump(process.dump)) for process in processes if process.is_rank)
-    return {rank for rank, threads in stacks if threads and any(_C10D in frame.path for frame in threads[0])}
+    return {rank for rank, threads in stacks if threads and any(C10D in frame.path for frame in threads[0])}
 
 
 class _Waiting(NamedTuple):
@@ -59,6 +59,7 @@ class _Waiting(NamedTuple):
     call: str  # the function that it has called and that has not returned
     innermost: Frame | None
     stopped: bool
+    awaited_lock: str
 
 
 def _locate(process: ProcessStack, workspace: Path) -> _Waiting:
@@ -66,15 +67,16 @@ def _locate(process: ProcessStack, workspace: Path) -> _Waiting:
     stack = next(
         (s for s in threads if not all(is_machinery(f.path) for f in s)), threads[0] if threads else ()
     )
+    stack = tuple(frame for frame in stack if "/accelci/worker/" not in frame.path)
     own = tuple(frame for frame in stack if not is_machinery(frame.path))
     # The project's frame or the entry script's says more than one in a library below them.
     near = [frame for frame in own if in_workspace(frame.path, workspace) or frame.path == own[0].path]
     focus = near[-1] if near else None
     below = stack[len(stack) - stack[::-1].index(focus) :] if focus else ()
     named = [frame for frame in below if not _WRAPPER.fullmatch(frame.function)]
-    collectives = [frame for frame in named if _C10D in frame.path]
+    collectives = [frame for frame in named if C10D in frame.path]
     call = next((frame.function for frame in collectives or named), "")
-    return _Waiting(own, focus, call, stack[-1] if stack else None, process.stopped)
+    return _Waiting(own, focus, call, stack[-1] if stack else None, process.stopped, process.awaited_lock)
 
 
 def _label(process: ProcessStack, ranked: bool) -> int | str:
@@ -104,6 +106,9 @@ def _sentence(labels: Sequence[int | str], waiting: _Waiting, workspace: Path) -
     place = f"{in_workspace(frame.path, workspace) or Path(frame.path).name}:{frame.line}"
     if waiting.stopped:
         return f"{who} {'were' if plural else 'was'} stopped by a signal at {place}"
+    if waiting.awaited_lock:
+        lock = f"the build lock {waiting.awaited_lock} (remove it if no build is running)"
+        return f"{who} {'wait' if plural else 'waits'} at {place} for {lock}"
     if waiting.call:
         return f"{who} {'wait' if plural else 'waits'} in {waiting.call} at {place}"
     return f"{who} {'are' if plural else 'is'} in {frame.function} at {place}"
@@ -113,6 +118,10 @@ def _render(waiting: _Waiting, workspace: Path) -> list[str]:
     frames = list(waiting.own[-12:])
     if waiting.innermost and waiting.innermost not in frames[-1:]:
         frames.append(waiting.innermost)
+    return render_frames(frames, workspace)
+
+
+def render_frames(frames: Sequence[Frame], workspace: Path) -> list[str]:
     lines = []
     for frame in frames:
         lines.append(

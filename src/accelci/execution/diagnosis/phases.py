@@ -87,6 +87,10 @@ class ShutdownTracker(Tracker):
     def hung(self) -> bool:
         return not self.over and bool(self.waiting_for) and not self._errors_that_count()
 
+    @property
+    def is_troubled(self) -> bool:
+        return self._after_trouble or super().is_troubled
+
     def begin(self, now: float, has_failures: bool) -> None:
         """Note that the ranks have been told to end their session."""
         self.start, self.deadline = now, now + self.timeout
@@ -103,7 +107,7 @@ class ShutdownTracker(Tracker):
         match message:
             case TeardownFailed():
                 detail = f"{message.error.detail}\n\nThe last test before it was {message.after}."
-                self._errors.append((rank, replace(message.error, detail=detail)))
+                self._add_error(rank, replace(message.error, detail=detail))
             case FixturesEnded():
                 self._fixtures_ended.add(rank)
                 self._stuck.discard(rank)

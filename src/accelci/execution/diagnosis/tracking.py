@@ -74,6 +74,7 @@ class Tracker:
         self.exit_codes: dict[int, int] = {}
         self.aborted: Aborted | None = None
         self.needs_cold_start: NeedsColdStart | None = None
+        self.first_trouble = math.inf  # when a rank first failed, on the host's monotonic clock
         self._errors: list[tuple[int, Error]] = []
         self._raised: set[int] = set()
 
@@ -86,6 +87,16 @@ class Tracker:
         """Whether nothing that a rank has said explains the wait. Ask at the deadline."""
         return not self.over and not self._errors
 
+    @property
+    def is_troubled(self) -> bool:
+        """Whether a rank has reported something after which the others may well be left waiting."""
+        return bool(self._errors)
+
+    @property
+    def done_with_calls(self) -> set[int]:
+        """The ranks that are alive, and will issue no further collective in this phase."""
+        return set()
+
     def note(self, rank: int, event: GangEvent, now: float) -> None:
         match event:
             case Aborted():
@@ -94,12 +105,13 @@ class Tracker:
                 self.needs_cold_start = event
             case Raised():
                 self._raised.add(rank)
-                self._errors.append((rank, event.error))
+                self._add_error(rank, event.error)
             case RankExited():
                 self.finished.add(rank)
                 self.exit_codes[rank] = event.code
                 is_explained = rank in self._raised and event.code >= 0
                 if not self._is_expected_exit(rank, event.code) and not is_explained:
+                    self.first_trouble = min(self.first_trouble, event.at)
                     self._errors.append((rank, _death(event)))
             case _ if not self._note_message(rank, event):
                 text = f"{type(event).__name__} came out of turn"
@@ -115,6 +127,10 @@ class Tracker:
         if failures:
             return MergedOutcome(Outcome.FAILED, (*failures, hang) if hang else failures)
         return MergedOutcome(Outcome.TIMED_OUT, (hang,)) if hang else MergedOutcome(Outcome.PASSED)
+
+    def _add_error(self, rank: int, error: Error) -> None:
+        self.first_trouble = min(self.first_trouble, error.at)
+        self._errors.append((rank, error))
 
     def _note_message(self, rank: int, message: Message) -> bool:
         """Take in one of this phase's own messages. Returns False if it is none."""

@@ -11,7 +11,7 @@ import sys
 import time
 
 from accelci.errors import InfrastructureError
-from accelci.worker.process.gang_parent import TERM_GRACE_SECONDS
+from accelci.worker.process.gang_parent import GRACE_SECONDS
 
 REQUESTED, CREATED, GONE = b"r", b"c", b"g"
 _CREATION_SECONDS = 120
@@ -38,7 +38,7 @@ def main(name: str, *lease: str) -> None:
             if not found and (stage == CREATED or waited > _CREATION_SECONDS):
                 return
             # One that got as far as running ends by itself, once its tests have had their grace.
-            if found and (found[0].status != "running" or waited > TERM_GRACE_SECONDS + 1):
+            if found and (found[0].status != "running" or waited > GRACE_SECONDS + 1):
                 containers.remove(found[0])
                 return
         time.sleep(0.1)

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from accelci.errors import unkillable
 from accelci.execution.diagnosis.tracking import Aborted, GangEvent, protocol_error
+from accelci.execution.gangs.call_logs import CallLogs, calls_folder
 from accelci.execution.gangs.connection import Connection, OutputPipe
 from accelci.execution.gangs.logs import RankLog
 from accelci.execution.waiting import now, wait_for_event
@@ -21,7 +22,7 @@ from accelci.worker.process.gang_parent import CLEAN_UP_SECONDS
 _ANSWER_SECONDS = 3.0
 REPORT_IT = "This is a fault in accelci. Please report it, with the traceback."
 
-Answer = TypeVar("Answer", protocol.Stacks, protocol.Ports)
+Answer = TypeVar("Answer", protocol.Stacks, protocol.Ports, protocol.Activity)
 
 
 class Gang:
@@ -34,6 +35,7 @@ class Gang:
         self.size = len(logs)
         self.scratch = scratch  # its own folder, which its parent removes
         self.logs = logs
+        self.call_logs = CallLogs(calls_folder(scratch))
         self.stopped = False
         self.raised_under_launcher: list[tuple[int, protocol.Error]] = []
         self._on_fault = on_fault
@@ -90,6 +92,9 @@ class Gang:
 
     async def stacks(self) -> list[protocol.ProcessStack]:
         answer = await self.ask(protocol.DumpStacks(), protocol.Stacks)
+        ranks = self.call_logs.history.ranks_by_pid
+        for process in answer.processes if answer else ():
+            process.launcher_rank = ranks.get(process.pid, process.launcher_rank)
         return answer.processes if answer else []
 
     def abort(self, event: Aborted) -> None:
@@ -159,7 +164,7 @@ class Gang:
                 self._exits[rank] = message
                 self._ranks[rank].stop_reading()  # a child that it forked may hold the socket open
                 self._add_exit(rank)
-            case protocol.Stacks() | protocol.Ports() if self._answers.get(type(message)):
+            case protocol.Stacks() | protocol.Ports() | protocol.Activity() if self._answers.get(type(message)):
                 self._answers[type(message)].popleft().set_result(message)
             case protocol.GangEnded():
                 self.raised_under_launcher = message.raised

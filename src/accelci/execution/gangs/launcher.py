@@ -13,6 +13,7 @@ from typing import NamedTuple
 from accelci.config.model import Suite
 from accelci.errors import InfrastructureError
 from accelci.execution.debug import log
+from accelci.execution.gangs.call_logs import calls_folder
 from accelci.execution.gangs.gang import Gang
 from accelci.execution.gangs.logs import Logs
 from accelci.execution.gangs.zygotes import StartMode, Zygote, Zygotes
@@ -21,6 +22,7 @@ from accelci.host.leases import Lease
 from accelci.results import Fault
 from accelci.worker.codec import Decoder, ProtocolError
 from accelci.worker.protocol import StartGang, ZygoteReady
+from accelci.worker.site.accelci_hooks import CALLS_VARIABLE
 
 
 class RankVariables(Enum):
@@ -41,6 +43,7 @@ class GangSpec(NamedTuple):
     variables: RankVariables = RankVariables.NONE
     world_size: int = 0  # what those variables claim, if not `processes`
     cold: bool = False
+    watched: bool = False  # its processes log their collectives
     command: tuple[str, ...] = ()  # a program to run; otherwise the ranks wait for their task
     script: tuple[str, ...] = ()  # the arguments of the `RunScript` that will follow
 
@@ -96,6 +99,9 @@ class Launcher:
         scratch = self.scratch / str(number)
         scratch.mkdir()
         env = self._environment(spec, lease) | {"ACCELCI_SCRATCH": str(scratch)}
+        if spec.watched:
+            calls_folder(scratch).mkdir()
+            env[CALLS_VARIABLE] = str(calls_folder(scratch))
         hosts_store = spec.script and "torch" in zygote.software and "MASTER_PORT" not in spec.config.env
         start = StartGang(
             cwd=str(self._directory(spec)),
@@ -119,7 +125,10 @@ class Launcher:
             await gang.start(hand_over, start)
             yield gang
         finally:
-            await gang.stop()
+            try:
+                await gang.stop()
+            finally:
+                gang.call_logs.close()
 
     def coverage_directory(self, suite: str) -> Path:
         return self.scratch / f"coverage-{suite}"

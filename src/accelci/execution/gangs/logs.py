@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
+from accelci.execution.diagnosis.crashes import without_machinery
 from accelci.files import retry_if_removed
 from accelci.results import Output
 
@@ -19,6 +20,7 @@ _HEAD_BYTES = 16 * 2**20  # of each log
 _TAIL_BYTES = 64 * 2**10
 _RUN_BYTES = 512 * 2**20  # of all heads together
 _EXCERPT_BYTES = 8 * 2**10  # of each rank, in a result
+_RECENT_BYTES = 64 * 2**10  # enough to hold a crash's dump, most of which the excerpt leaves out
 _RUN_EXCERPT_BYTES = 32 * 2**20
 _RECORD = struct.Struct("II")  # in the backup: a file's number, and the length of the data that follows
 
@@ -75,7 +77,7 @@ class RankLog:
         self._recent = b""
 
     def write(self, data: bytes) -> None:
-        self._recent = (self._recent + data[-_EXCERPT_BYTES:])[-_EXCERPT_BYTES:]
+        self._recent = (self._recent + data[-_RECENT_BYTES:])[-_RECENT_BYTES:]
         data, self._heading = self._heading + data, b""
         if self._written < _HEAD_BYTES and self._logs.bytes_left > 0:
             self._written += len(data)
@@ -89,7 +91,8 @@ class RankLog:
 
     def excerpt(self) -> Output | None:
         """Return the end of what the current test printed."""
-        kept = self._recent if self._logs.excerpt_bytes_left > 0 else self._recent[-256:]
+        recent = without_machinery(self._recent.decode(errors="replace")).encode()
+        kept = recent[-_EXCERPT_BYTES if self._logs.excerpt_bytes_left > 0 else -256 :]
         self._logs.excerpt_bytes_left -= len(kept)
         return Output(rank=self._rank, text=kept.decode(errors="replace"), log=self._name) if kept else None
 

@@ -74,7 +74,8 @@ class Zygotes:
         self.backend = backend
         self.env = env
         self._workspace = workspace
-        self._preload = ["torch", *filter(None, [backend.stack.extension]), *(_PYTEST_MODULES * with_pytest)]
+        self._preload = ["torch", *filter(None, [backend.stack.extension]), "accelci.worker.call_log"]
+        self._preload += _PYTEST_MODULES * with_pytest
         self._current: dict[object, Zygote] = {}
         self._all: list[Zygote] = []
 

@@ -7,6 +7,8 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from accelci import backends
 from accelci.backends.model import Backend, Environment
 from accelci.config.model import DEFAULT_JOB_TIMEOUT, DEFAULT_LEASE_TIMEOUT, Config, Suite, Target
@@ -80,7 +82,8 @@ def _words(command: str, directory: str) -> list[str]:
     return words
 
 
-def _suite_run(name: str, suite: Suite) -> SuiteRun:
+def _suite_run(name: str, suite: Suite, in_order: bool) -> SuiteRun:
+    suite = replace(suite, spread=False) if in_order else suite
     return SuiteRun(
         name, suite, [] if suite.kind == "run" else _words(suite.command, suite.working_directory)
     )
@@ -93,6 +96,7 @@ def make_request(
     suites: Sequence[str],
     tests: Sequence[str],
     frozen: Timings | None,
+    in_order: bool = False,
 ) -> Request:
     named = target_name or (job and job.target)
     if named and (named in config.targets or named != "cpu"):
@@ -113,7 +117,7 @@ def make_request(
         backend=backends.load(target.backend),
         limit=target.devices,
         promised=target.devices if named else 0,
-        suites=[_suite_run(suite, config.suites[suite]) for suite in dict.fromkeys(wanted)],
+        suites=[_suite_run(suite, config.suites[suite], in_order) for suite in dict.fromkeys(wanted)],
         env=for_tests(os.environ) | explicit,
         named_variables={*explicit, *config.secrets, *target.secrets},
         image=(job.axes.get("image") or target.image) if named else "",
@@ -123,6 +127,6 @@ def make_request(
         setup_timeout=target.job_timeout,
         lease_timeout=config.lease_timeout,
         timings=timings,
-        selection=Selection(tests, ShardFilter(job.shard, timings, name) if job.shard else None),
+        selection=Selection(tests, ShardFilter(job.shard, timings, name) if job.shard else None, in_order),
         known_failures=KnownFailures(target.backend, config.known_failures.get(target.backend, ())),
     )

@@ -42,6 +42,7 @@ class GangKind(NamedTuple):
     fresh: bool = False  # for one test only
     own_group: bool = False
     as_workers: bool = False  # its ranks stand in for those of xdist's --dist=each
+    experiment: int = 0  # numbers a gang that reruns a failed test, to find its cause
 
     @property
     def spreads(self) -> bool:
@@ -71,7 +72,7 @@ class GangKind(NamedTuple):
         return self.role is Role.PYTEST_RANKS and not self.own_group
 
     def __repr__(self) -> str:
-        flags = [name for name in ("fresh", "own_group", "as_workers") if getattr(self, name)]
+        flags = [name for name in ("fresh", "own_group", "as_workers", "experiment") if getattr(self, name)]
         return f"<{' '.join([self.suite.name, self.role.value, f'x{self.nproc}', *flags])}>"
 
 
@@ -94,7 +95,7 @@ class Test:
     chain: str = ""  # tests of a suite that share one run one by one, by position
     position: int = 0
     is_dependency: bool = False  # later tests of its chain may ask for its result
-    prelude: bool = False  # it has its result, and runs again only for a later test's sake
+    prelude: bool = False  # it has its result, and runs again only to show something about another
 
     @property
     def file(self) -> str:

@@ -1,11 +1,11 @@
 """The job's result so far, and the announcement of each addition to it."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from accelci.events import CaseFinished, FaultFound, Listener, TryingAgain
+from accelci.events import CaseFinished, FailureExplained, FaultFound, Listener, TryingAgain
 from accelci.execution.debug import log
 from accelci.execution.model.work import Test
 from accelci.known_failures import KnownFailures
@@ -13,6 +13,7 @@ from accelci.results import FAILING, Attempt, Case, CaseKind, Collected, Fault, 
 
 _TRACEBACK_BUDGET = 32 * 2**20
 _MAX_FAILURES_OF_ONE_PHASE = 20
+_MAX_NEEDS = 20  # that a reproduce command can name
 
 
 class ResultRecorder:
@@ -99,6 +100,11 @@ class ResultRecorder:
             self.add(
                 Case(kind=kind, suite=suite, name=name, nproc=0, outcome=attempt.outcome, attempts=(attempt,))
             )
+
+    def explain(self, case: Case, reason: str, needs: Sequence[str]) -> None:
+        """Add what reruns have shown to a failed case."""
+        case.reason, case.needs = reason, tuple(needs) if len(needs) <= _MAX_NEEDS else ()
+        self.emit(FailureExplained(case))
 
     def declare(self, suite: str, collected: Collected) -> None:
         """State what a suite's results must add up to."""

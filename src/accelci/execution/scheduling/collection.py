@@ -22,7 +22,8 @@ from accelci.worker.registry import STACKS
 # pytest-timeout goes first, since it can fail a test without ending the process.
 _OWN_TIMEOUT_MARGIN = 1.0
 # Between the positions of one unmarked test at two of its suite's widths.
-_POSITIONS_PER_WIDTH = 10**9
+_POSITIONS_PER_WIDTH = 10**15
+_POSITIONS_PER_TURN = 10**9
 _WHOLE_SUITE = "(suite)"
 
 # A test to run, or the result of something that will not run.
@@ -115,7 +116,7 @@ class SuiteCollection:
         for rank in ranks:
             if rank.items is not None:
                 self._listings.setdefault(rank.digest, {item.name: item for item in rank.items})
-        if self._suite.for_pytest:
+        if self._suite.for_pytest or kind.experiment:
             return []
         if ranks and ranks[0].options.each is not None:
             self._stand_in_for_workers(ranks[0].options.each)
@@ -265,7 +266,7 @@ class SuiteCollection:
         # In a single process, the plugin does its own reruns.
         reruns = Reruns(item.reruns if kind.has_ranks else 0, item.rerun_delay, item.filters_reruns)
         chain = first_of_chain if config.spread else _WHOLE_SUITE
-        position = offset + self._positions.get(item.name, 0)
+        position = offset + job.selection.turn_of(item.name) * _POSITIONS_PER_TURN + self._positions.get(item.name, 0)
         yield Test(item.name, kind, timeout, reruns, chain, position, item.is_dependency)
 
     def _claim(self, name: str, nproc: int, placed_with: str = "") -> bool:

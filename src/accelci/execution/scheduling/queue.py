@@ -57,6 +57,10 @@ class TestQueue:
             chain.waiting.sort(key=lambda test: -test.position)
             self._release(chain)
 
+    def add_experiment(self, tests: Tests) -> None:
+        """Have one new gang run these tests, and no others."""
+        self.scheduler.add(self.lane(tests[0].kind), [self._unit(tests)])
+
     def put_back(self, tests: Tests, before: Iterable[Test] = ()) -> None:
         """Return tests that were handed out, to run ahead of the others. `before` are new, and go first."""
         self.add([*before, *tests], first=True)

@@ -3,18 +3,20 @@
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
 from accelci.backends.masks import device_ids
 from accelci.events import StillRunning
-from accelci.execution.diagnosis.tracking import MergedOutcome
+from accelci.execution.diagnosis.crashes import explain_crashes
+from accelci.execution.diagnosis.tracking import MergedOutcome, Tracker
 from accelci.execution.dispatcher import Dispatcher
 from accelci.execution.gangs.gang import Gang
 from accelci.execution.gangs.launcher import GangSpec, Launcher, RankVariables
 from accelci.execution.gangs.preflight import Preflight, check_disks
 from accelci.execution.model.work import Role, Test
 from accelci.execution.state import Grant
+from accelci.execution.suites.collective_watch import CollectiveWatch
 from accelci.execution.suites.watching import attempt_of
 from accelci.results import FAILING, Attempt
 
@@ -35,6 +37,7 @@ class Driver(ABC):
         """`disks` are folders that tests write to."""
         self.grant = grant
         self.busy_gang: Gang | None = None  # for monitors, while it starts or runs a test
+        self._phase: Tracker | None = None
         self._kind = grant.kind
         self._suite = grant.kind.suite
         self._dispatcher = dispatcher
@@ -53,8 +56,21 @@ class Driver(ABC):
             variables = RankVariables.XDIST if kind.as_workers else RankVariables.TORCHRUN
         title = f"{name} on {device_ids(self.grant.lease.devices)}"
         return GangSpec(
-            name, title, self._suite.config, kind.processes, variables, kind.nproc, self.grant.cold
+            name, title, self._suite.config, kind.processes, variables, kind.nproc, self.grant.cold, self._suite.config.watch
         )
+
+    @contextlib.asynccontextmanager
+    async def _watched_gang(self) -> AsyncIterator[Gang]:
+        """Start the gang, with a monitor of its collectives that may abort `_phase`."""
+        async with self._launcher.gang(self._spec(), self.grant.lease) as gang:
+            self._watch = CollectiveWatch(gang, self._launcher.workspace)
+            monitor = asyncio.create_task(self._watch.monitor(lambda: self._phase))
+            try:
+                yield gang
+            finally:
+                monitor.cancel()
+        if monitor.done() and not monitor.cancelled():
+            monitor.result()  # raises its crash
 
     @contextlib.contextmanager
     def _running(self, test: Test, gang: Gang) -> Iterator[None]:
@@ -77,7 +93,9 @@ class Driver(ABC):
     def _attempt(self, merged: MergedOutcome, gang: Gang, start: float) -> Attempt:
         if merged.outcome in FAILING:
             check_disks(self._disks)  # now, before the clean-up frees the gang's own files
-        return attempt_of(merged, gang, self.grant.lease, start, self._dispatcher.job_start)
+        attempt = attempt_of(merged, gang, self.grant.lease, start, self._dispatcher.job_start)
+        attempt.failures = explain_crashes(attempt.failures, attempt.output, self._launcher.workspace)
+        return attempt
 
     async def _recheck_devices(self, attempt: Attempt) -> None:
         """Call once the gang has stopped, while the lease is still held."""

@@ -2,12 +2,14 @@
 
 import shlex
 import shutil
+import time
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from accelci.execution.diagnosis.failures import fold
 from accelci.execution.diagnosis.phases import ExitTracker
+from accelci.execution.diagnosis.tracking import MergedOutcome
 from accelci.execution.gangs.gang import Gang
 from accelci.execution.gangs.launcher import GangSpec
 from accelci.execution.outcomes import junit_files
@@ -15,7 +17,7 @@ from accelci.execution.state import AttemptEnded
 from accelci.execution.suites.driver import Driver
 from accelci.execution.suites.watching import listen, outcome_of
 from accelci.execution.waiting import now
-from accelci.results import FAILING, Case, FailureKind, Outcome
+from accelci.results import FAILING, Attempt, Case, FailureKind, Outcome
 from accelci.worker.protocol import RunScript
 
 # A shell's exit codes for a command that it cannot execute, and for one that it cannot find.
@@ -35,20 +37,23 @@ class _LaunchDriver(Driver):
         dispatcher = self._dispatcher
         if (test := dispatcher.take(self.grant)) is None:
             return
-        async with self._launcher.gang(self._spec(), self.grant.lease) as gang:
+        async with self._watched_gang() as gang:
             self._begin(gang)
             dispatcher.ready(self.grant)
-            tracker = ExitTracker(gang.size, self._kind.has_ranks, now(), test.timeout)
+            tracker = self._phase = ExitTracker(gang.size, self._kind.has_ranks, now(), test.timeout)
             with self._running(test, gang):
                 await listen(gang, tracker)
                 merged = await outcome_of(gang, tracker, self._launcher.workspace)
+            self._phase = None
             if tracker.needs_cold_start:
                 dispatcher.needs_cold_start(self.grant, tracker.needs_cold_start)
                 return
             ended = AttemptEnded(test, self._attempt(merged, gang, tracker.start))
+            stopped_at = time.monotonic()
             try:
                 await gang.stop()
-                ended = self._complete(ended, gang, tracker)
+                ended = ended._replace(attempt=self._with_causes(ended.attempt, gang, tracker, stopped_at))
+                ended = self._complete(ended, tracker)
                 await self._recheck_devices(ended.attempt)
             finally:
                 dispatcher.attempt_ended(self.grant, ended)
@@ -56,8 +61,17 @@ class _LaunchDriver(Driver):
     def _begin(self, gang: Gang) -> None:
         """Give the ranks their task, if they wait for one."""
 
-    def _complete(self, ended: AttemptEnded, gang: Gang, tracker: ExitTracker) -> AttemptEnded:
-        """Add what is known only once the gang has stopped."""
+    def _with_causes(self, attempt: Attempt, gang: Gang, tracker: ExitTracker, stopped_at: float) -> Attempt:
+        """Add the errors of ranks that the user's own launcher started, and a mismatch before any of those."""
+        raised = gang.raised_under_launcher if attempt.outcome in FAILING and not self._kind.has_ranks else []
+        causes = fold(raised, self._launcher.workspace)
+        failures = attempt.failures + causes if tracker.aborted else causes + attempt.failures
+        first_trouble = min([stopped_at, tracker.first_trouble, *(error.at for _, error in raised)])
+        judged = self._watch.judge(MergedOutcome(attempt.outcome, failures), first_trouble)
+        return replace(attempt, outcome=judged.outcome, failures=judged.failures)
+
+    def _complete(self, ended: AttemptEnded, tracker: ExitTracker) -> AttemptEnded:
+        """Add what this kind of launch has left in files."""
         return ended
 
 
@@ -94,13 +108,11 @@ class ShellDriver(_LaunchDriver):
         config = self._suite.config
         return junit_files.stamps(config.junit, self._launcher.workspace / config.working_directory)
 
-    def _complete(self, ended: AttemptEnded, gang: Gang, tracker: ExitTracker) -> AttemptEnded:
+    def _complete(self, ended: AttemptEnded, tracker: ExitTracker) -> AttemptEnded:
         attempt, code = ended.attempt, tracker.exit_codes.get(0)
-        if attempt.outcome in FAILING:
-            causes, own = fold(gang.raised_under_launcher, self._launcher.workspace), attempt.failures
-            if code in _NOT_STARTED_CODES:
-                own = tuple(replace(failure, kind=FailureKind.NOT_STARTED) for failure in own)
-            attempt = replace(attempt, failures=own + causes if tracker.aborted else causes + own)
+        if code in _NOT_STARTED_CODES:
+            failures = (replace(f, kind=FailureKind.NOT_STARTED) if f.kind is FailureKind.EXIT else f for f in attempt.failures)
+            attempt = replace(attempt, failures=tuple(failures))
         ended = ended._replace(
             attempt=self._dispatcher.mark_port_conflict(self.grant, ended.test.name, attempt)
         )

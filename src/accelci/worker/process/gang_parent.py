@@ -15,11 +15,17 @@ from pathlib import Path
 from accelci.worker import protocol, uncaught
 from accelci.worker.channel import Channel
 from accelci.worker.codec import from_json
-from accelci.worker.process import processes
+from accelci.worker.process import leftovers, processes
 from accelci.worker.process.sockets import ports_in_use
+from accelci.worker.process.stack_dumps import take_activity, take_stacks
 
-# A hard kill resets some cards, so processes first get this long to obey SIGTERM.
-TERM_GRACE_SECONDS = 2.0
+# Ranks that are still running first get SIGINT, so that their `finally` blocks release what they hold.
+_UNWIND_SECONDS = 1.0
+# A hard kill resets some cards, so processes then get SIGTERM, and this long to obey it.
+_TERM_SECONDS = 2.0
+# torch's shared-memory manager exits 2 s after its last client.
+_CLEANER_SECONDS = 3.0
+GRACE_SECONDS = _UNWIND_SECONDS + _TERM_SECONDS
 # A process can take many seconds to hand back device memory, but what outlasts this is stuck.
 CLEAN_UP_SECONDS = 30.0
 
@@ -33,6 +39,11 @@ def _recorded_errors(scratch: Path) -> list[tuple[int, protocol.Error]]:
             error = from_json(protocol.Error, json.loads(path.read_bytes()))
             errors.append((int(path.stem.partition("-")[2]), error))
     return errors
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):  # another process has, or we may not
+        path.unlink()
 
 
 class GangParent:
@@ -58,15 +69,18 @@ class GangParent:
     def keep(self, lease: Sequence[int], scratch: Path | None = None) -> int:
         """Serve the supervisor until the ranks have ended or it hangs up. Then clean up."""
         try:
-            self._watch()
+            self._watch(scratch)
         except Exception as error:
             uncaught.report_crash(error, self._control)
         finally:
-            self._sweep()
+            raised = _recorded_errors(scratch) if scratch else []  # before our own signals cause more
+            self._sweep(unwind=bool(scratch and self._ranks))
+        for lock in leftovers.held_locks(scratch) if scratch else ():
+            _remove(lock)
         # The supervisor takes our hanging up to mean that the devices are free.
         for fd in lease:
             os.close(fd)
-        self._control.send(protocol.GangEnded(_recorded_errors(scratch) if scratch else []))
+        self._control.send(protocol.GangEnded(raised))
         self._control.close()
         if scratch:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -78,14 +92,14 @@ class GangParent:
             self._control.send(protocol.RankExited(self._ranks.pop(pid), ended[pid], time.monotonic()))
         return any_left
 
-    def _watch(self) -> None:
+    def _watch(self, scratch: Path | None) -> None:
         while self._reap() and self._ranks and not self._wakeups.asked_to_stop:
             if self._control.has_unread() or self._wakeups.wait([self._control.fileno()]):
                 request = self._control.receive()
                 if isinstance(request, protocol.DumpStacks):
-                    from accelci.worker.process.stack_dumps import take_stacks
-
-                    self._control.send(protocol.Stacks(take_stacks(self._ranks)))
+                    self._control.send(protocol.Stacks(take_stacks(self._ranks, scratch)))
+                elif isinstance(request, protocol.ListActivity):
+                    self._control.send(take_activity())
                 elif isinstance(request, protocol.ListPorts):
                     self._control.send(ports_in_use())
                 else:
@@ -93,14 +107,25 @@ class GangParent:
         if self._ranks:
             self._control.send(protocol.ParentSignalled())
 
-    def _sweep(self) -> None:
-        deadline = time.monotonic() + TERM_GRACE_SECONDS
-        asked: set[int] = set()
+    def _sweep(self, unwind: bool) -> None:
+        """End every descendant, with ever harder signals. Those that clean up after the others go last."""
+        start = last_client = time.monotonic()
+        term_at = start + _UNWIND_SECONDS * unwind
+        sent: dict[int, int] = {}
+        segments: set[Path] = set()
         while self._reap():
-            alive = processes.descendants().keys()
-            if time.monotonic() < deadline:
-                processes.send(alive - asked, signal.SIGTERM, signal.SIGCONT)
-                asked.update(alive)
+            now, alive = time.monotonic(), processes.descendants().keys()
+            clients = [pid for pid in alive if not leftovers.is_cleaner(pid)]
+            segments |= leftovers.shared_segments(pid for pid in clients if pid not in sent)
+            last_client = now if clients else last_client
+            if now >= term_at + _TERM_SECONDS:
+                processes.send(clients, signal.SIGKILL)
             else:
+                number = signal.SIGINT if now < term_at else signal.SIGTERM
+                processes.send([pid for pid in clients if sent.get(pid) != number], number, signal.SIGCONT)
+                sent.update(dict.fromkeys(clients, number))
+            if now >= last_client + _CLEANER_SECONDS:
                 processes.send(alive, signal.SIGKILL)
             self._wakeups.wait(timeout=0.1)
+        for segment in segments:
+            _remove(segment)

@@ -56,6 +56,14 @@ def replace_process(argv: Sequence[str], env: dict[str, str]) -> NoReturn:
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
+def read_proc(pid: int, name: str) -> str:
+    """Return a file of /proc/PID; empty if the process has gone."""
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except OSError:
+        return ""
+
+
 def descendants(skip: Iterable[int] = ()) -> dict[int, int]:
     """Each living descendant, with the child of ours that it stems from."""
     children: dict[int, list[int]] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from accelci.worker.channel import Channel
 from accelci.worker.failure_kinds import FailureKind
 from accelci.worker.process import exits, shadowing
 from accelci.worker.process.processes import replace_process
-from accelci.worker.site import BOOT, accelci_watch
+from accelci.worker.site import BOOT, accelci_hooks, accelci_watch
 from accelci.worker.unpatched import Real
 
 # Each has `run(task, channel, path_watch)`. They are imported late, since most ranks need only one.
@@ -33,6 +34,7 @@ def start(spec: protocol.StartGang, number: int, own: Sequence[int], others: Seq
     for fd in others:
         os.close(fd)
     os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for `&`, and we stop ranks by it
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
@@ -55,6 +57,7 @@ def start(spec: protocol.StartGang, number: int, own: Sequence[int], others: Seq
     if spec.cold or shadowing.find_shadow([first_path]):
         os.set_inheritable(socket, True)
         replace_process([spec.python, "-u", BOOT, "rank", str(socket), first_path], dict(os.environ))
+    accelci_hooks.install(spec.scratch)
     accelci_watch.offer_stacks()
     _reseed()
     return _run_task(channel)

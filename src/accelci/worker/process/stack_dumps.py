@@ -1,4 +1,4 @@
-"""Takes the Python stack of every process in a gang."""
+"""Finds out what every process of a gang is doing: its Python stacks, and its use of the CPU."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 
 from accelci.worker.process import processes
-from accelci.worker.protocol import ProcessStack
+from accelci.worker.protocol import Activity, ProcessActivity, ProcessStack
+from accelci.worker.site.accelci_hooks import AWAITED_LOCK
 from accelci.worker.site.accelci_watch import STACK_SIGNAL, stack_file_name
 
 _ANSWER_SECONDS = 0.7
@@ -25,22 +26,37 @@ def _open_stack_file(pid: int) -> int | None:
     return None
 
 
-def _read(path: Path) -> str:
-    try:
-        with path.open(errors="replace") as file:
-            return file.read(2**18)
-    except OSError:
-        return ""
+def _stat(pid: int, name: str = "stat") -> list[str]:
+    """Return the fields of a process's or thread's status, from its state on."""
+    return processes.read_proc(pid, name).rpartition(") ")[2].split()
+
+
+def take_activity() -> Activity:
+    found = []
+    for pid in sorted(processes.descendants())[:_MAX_PROCESSES]:
+        with contextlib.suppress(OSError, IndexError):  # it has gone
+            threads = [task.name for task in Path(f"/proc/{pid}/task").iterdir()]
+            awake = [int(thread) for thread in threads if _stat(pid, f"task/{thread}/stat")[:1] != ["S"]]
+            fields = _stat(pid)
+            found.append(ProcessActivity(pid, (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), awake))
+    return Activity(found)
+
+
+def _awaited_lock(pid: int, scratch: Path | None) -> str:
+    note = scratch / f"{AWAITED_LOCK}{pid}" if scratch else None
+    with contextlib.suppress(OSError):  # it waits for none
+        return str(note.readlink()) if note else ""
+    return ""
 
 
 def _launcher_rank(pid: int) -> int | None:
-    for entry in _read(Path(f"/proc/{pid}/environ")).split("\0"):
+    for entry in processes.read_proc(pid, "environ").split("\0"):
         if entry.startswith("RANK=") and entry[5:].isdecimal():
             return int(entry[5:])
     return None
 
 
-def take_stacks(ranks: dict[int, int]) -> list[ProcessStack]:
+def take_stacks(ranks: dict[int, int], scratch: Path | None) -> list[ProcessStack]:
     """`ranks` maps the pids that the gang's parent started to their ranks."""
     found = [
         ProcessStack(
@@ -48,9 +64,10 @@ def take_stacks(ranks: dict[int, int]) -> list[ProcessStack]:
             rank=ranks.get(root),
             is_rank=pid in ranks,
             launcher_rank=_launcher_rank(pid),
-            command=_read(Path(f"/proc/{pid}/cmdline")).replace("\0", " ").strip()[:200],
-            stopped=_read(Path(f"/proc/{pid}/stat")).rpartition(") ")[2].startswith("T"),
+            command=processes.read_proc(pid, "cmdline").replace("\0", " ").strip()[:200],
+            stopped=_stat(pid)[:1] == ["T"],
             dump="",
+            awaited_lock=_awaited_lock(pid, scratch),
         )
         for pid, root in sorted(processes.descendants().items())[:_MAX_PROCESSES]
     ]

@@ -19,7 +19,7 @@ from accelci.worker.pytest_side.loop import TestLoop
 from accelci.worker.pytest_side.options import EACH, run_pytest
 from accelci.worker.pytest_side.plugin import PLACE, Place
 from accelci.worker.pytest_side.reports import describe_collection
-from accelci.worker.unpatched import print_error
+from accelci.worker.unpatched import Real, print_error
 from accelci.worker.variables import noting_variables
 
 # Options of plugins that write one file for a whole run. The replay writes those.
@@ -151,6 +151,7 @@ class Driver:
             problems=tuple(self._problems),
             variables=tuple(sorted(self._variables)),
             ran_children=resource.getrusage(resource.RUSAGE_CHILDREN) != self._children,
+            pid=Real.getpid(),
         )
 
     def _switch_off_plugins(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,9 +15,11 @@ from accelci.worker.codec import ProtocolError
 from accelci.worker.failure_kinds import FailureKind
 from accelci.worker.process.shadowing import PathWatch
 from accelci.worker.pytest_side import compat, third_party
+from accelci.worker.pytest_side.clean_end import Devices, Garbage
+from accelci.worker.pytest_side.settings import Settings
 from accelci.worker.pytest_side.reports import describe_failure, describe_report
 from accelci.worker.pytest_side.teardown import Teardown
-from accelci.worker.unpatched import print_error
+from accelci.worker.unpatched import Real, print_error
 
 _MAX_UNSENT_REPORTS = 100
 
@@ -27,7 +30,7 @@ class _Running:
     def __init__(self, name: str, item: pytest.Item) -> None:
         self.name = name
         self.item = item
-        self.failed = self.asked_for_next = False
+        self.has_failed = self.asked_for_next = False  # an xfail has failed too
         self.following: pytest.Item | None = None
         self.unsent: list[protocol.Report] = []
 
@@ -56,7 +59,9 @@ class TestLoop:
         serialise: bool,
         import_errors: int,
     ) -> None:
-        self._items, self._stack, self._serialise = items, task.stack, serialise
+        self._items, self._serialise = items, serialise
+        self._devices, self._settings = Devices(task.stack), Settings()
+        self._garbage = Garbage(self._devices)
         self._group = runtime.default_group() if task.join_group else None
         self._teardown = Teardown(session)
         compat.choose_next_item_late(self._choose_next_item)
@@ -90,12 +95,30 @@ class TestLoop:
             running.unsent.append(protocol.Report(protocol.ReportOutcome.SKIPPED, "call", stop_reason))
         self._report_teardown(self._teardown.after_test(self._ask_for_next(running)))
         self._save_coverage(item.config)
-        regrouped = self._group is not None and runtime.default_group() is not self._group
-        poisoned = running.failed and runtime.context_is_poisoned(self._stack)
-        unfit = regrouped or poisoned or bool(stop_reason)
-        self._channel.send(protocol.TestEnded(running.name, running.take_reports(), unfit, stop_reason))
-        self._running = None
         compat.forget_passed(item)
+        regrouped = self._group is not None and runtime.default_group() is not self._group
+        unfit = not self._leave_devices_clean(running) or regrouped or bool(stop_reason)
+        ended = protocol.TestEnded(running.name, running.take_reports(), unfit, stop_reason, runtime.group_counts())
+        ended.has_threads, ended.changed = threading.active_count() > 1, self._settings.changed()
+        self._running = None
+        self._channel.send(ended)
+
+    def _leave_devices_clean(self, running: _Running) -> bool:
+        """Wait for the test's work on the devices, and free its garbage. Returns whether they are usable."""
+        if self._devices.any_started:
+            self._channel.send(protocol.Synchronising(running.name, running.take_reports()))
+            try:
+                self._devices.synchronise()
+            except Exception as error:  # after a device-side assert, every later call in the process fails too
+                if not running.has_failed:
+                    summary, _, detail = f"{type(error).__name__}: {error}".partition("\n")
+                    message = f"its device failed after the test had returned: {summary}"
+                    failure = protocol.Error(FailureKind.ERROR, Real.monotonic(), message, detail)
+                    running.unsent.append(protocol.Report(protocol.ReportOutcome.FAILED, "teardown", error=failure))
+                return False
+        following = running.following
+        self._garbage.release(wide_fixture_ended=following is not None and following.parent is not running.item.parent)
+        return True
 
     def _choose_next_item(self, item: pytest.Item, proposed: pytest.Item | None) -> pytest.Item | None:
         """pytest wants the next item up front, but only at teardown can the scheduler say what it is."""
@@ -134,7 +157,7 @@ class TestLoop:
         if (running := self._running) is None:
             return  # a hook's own report. If it failed, the exit status says so.
         self._failed_reports += report.failed and not hasattr(report, "wasxfail")  # as pytest counts
-        running.failed |= report.failed
+        running.has_failed |= report.failed or (report.skipped and hasattr(report, "wasxfail"))
         kind = FailureKind.SHARED_TEARDOWN if self._teardown.is_of_wide_fixture(report) else FailureKind.ERROR
         running.unsent.append(describe_report(report, running.item, kind, self._serialise))
         if not report.passed or len(running.unsent) >= _MAX_UNSENT_REPORTS:

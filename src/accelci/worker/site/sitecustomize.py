@@ -10,6 +10,9 @@ def _join_gang() -> None:
 
     sys.meta_path.append(accelci_boot.HandedIn)
     if accelci_watch.SCRATCH_VARIABLE in os.environ:
+        import accelci_hooks
+
+        accelci_hooks.install(os.environ[accelci_watch.SCRATCH_VARIABLE])
         accelci_watch.offer_stacks()
         accelci_watch.record_rank_errors()
 

@@ -1,0 +1,36 @@
+"""Removes what a gang's processes leave outside themselves when they are killed."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from accelci.worker.process import processes
+from accelci.worker.site.accelci_hooks import HELD_LOCK
+
+# Processes that remove shared memory and semaphores once their clients have gone, and then exit.
+_CLEANERS = re.compile(r"/torch_shm_manager\b|from multiprocessing\.resource_tracker import main")
+# Collective libraries unlink these once every rank has attached.
+_SEGMENT = re.compile(r" (/dev/shm/[nrh]ccl-[\w.-]+)$", re.MULTILINE)
+
+
+def is_cleaner(pid: int) -> bool:
+    return bool(_CLEANERS.search(processes.read_proc(pid, "cmdline")))
+
+
+def shared_segments(pids: Iterable[int]) -> set[Path]:
+    """Return the collective libraries' files in /dev/shm that these processes have mapped."""
+    return {Path(name) for pid in pids for name in _SEGMENT.findall(processes.read_proc(pid, "maps"))}
+
+
+def held_locks(scratch: Path) -> set[Path]:
+    """Return torch's build locks that the gang took and never released."""
+    locks = set()
+    for note in scratch.glob(f"{HELD_LOCK}*"):
+        with contextlib.suppress(OSError):  # it has been removed
+            status = note.stat()
+            if note.name == f"{HELD_LOCK}{status.st_ino}-{status.st_mtime_ns}":  # and not taken by another
+                locks.add(note.readlink())
+    return locks

@@ -1,0 +1,78 @@
+"""What a rank does after each test, so that nothing which the test left behind can fail a later one."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from typing import Any
+
+from accelci.worker.registry import Stack
+from accelci.worker.unpatched import Real
+
+# On cpu, the time for full collections: this much, and this share of the time since the session began.
+_FREE_SECONDS = 0.25
+_SHARE = 0.03
+_FUNCTIONS = ("is_initialized", "device_count", "current_device", "synchronize", "memory_reserved", "memory_allocated")
+
+
+class Devices:
+    """The devices that this process has started. It keeps torch's functions from before a fixture mocks them."""
+
+    def __init__(self, stack: Stack) -> None:
+        self._device_type = stack.device_type
+        self._functions: dict[str, Any] = {}
+        self._find_functions()
+
+    def _find_functions(self) -> None:
+        module = getattr(sys.modules.get("torch"), self._device_type, None)
+        if module and not self._functions and self._device_type != "cpu":
+            self._functions = {name: getattr(module, name) for name in _FUNCTIONS if hasattr(module, name)}
+
+    @property
+    def any_started(self) -> bool:
+        self._find_functions()
+        return bool(self._functions.get("is_initialized", bool)())
+
+    def synchronise(self) -> None:
+        """Wait for all work that is queued. Raises the error of a kernel that has failed."""
+        for index in self._started():
+            self._functions["synchronize"](index)
+
+    def allocated(self) -> int:
+        measure = self._functions.get("memory_allocated")
+        return sum(map(measure, self._started())) if measure and self.any_started else 0
+
+    def _started(self) -> list[int]:
+        """Touching any other device would start it, at a cost in its memory."""
+        current, reserved = self._functions["current_device"](), self._functions.get("memory_reserved")
+        return [n for n in range(self._functions["device_count"]()) if n == current or (reserved and reserved(n))]
+
+
+class Garbage:
+    """Frees each test's reference cycles, which may hold device memory. It owns the budget for doing so."""
+
+    def __init__(self, devices: Devices) -> None:
+        self._devices = devices
+        self._start = Real.monotonic()
+        self._spent = 0.0
+        self._allocated = 0
+        self._promotions = _promotions()
+
+    def release(self, wide_fixture_ended: bool) -> None:
+        """Collect the young objects, which is cheap. Collect all if older ones may have become garbage."""
+        for name in ("last_exc", "last_type", "last_value", "last_traceback"):  # pytest keeps a failure's frames
+            vars(sys).pop(name, None)
+        may_be_old = wide_fixture_ended or _promotions() != self._promotions
+        gc.collect(1)
+        allocated, start = self._devices.allocated(), Real.monotonic()
+        is_affordable = self._spent < _FREE_SECONDS + _SHARE * (start - self._start)
+        if allocated > self._allocated or (may_be_old and (allocated or is_affordable)):
+            gc.collect()
+            self._spent += Real.monotonic() - start
+            allocated = self._devices.allocated()
+        self._allocated, self._promotions = allocated, _promotions()
+
+
+def _promotions() -> int:
+    """Count the collections that have moved young objects to the oldest generation."""
+    return sum(generation["collections"] for generation in gc.get_stats()[1:])

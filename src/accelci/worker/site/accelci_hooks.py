@@ -1,0 +1,120 @@
+"""Hooks into torch, in every Python process of a gang: the log of collectives, and the notes on build locks.
+
+Every interpreter that a test starts imports this, so it stays small, and waits until torch is imported.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+# Names the folder for the logs of collectives. It is unset for a suite with `watch: false`.
+CALLS_VARIABLE = "ACCELCI_CALLS"
+# In the gang's scratch folder: a link to each lock that is held, and to the one that each process waits for.
+HELD_LOCK, AWAITED_LOCK = "held-lock-", "awaited-lock-"
+
+
+class _AfterImport:
+    """A finder that calls a function once a module has been imported, and changes nothing else."""
+
+    def __init__(self, name: str, then: Callable[[Any], None]) -> None:
+        self._name = name
+        self._then = then
+        self._is_finding = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != self._name or self._is_finding:
+            return None
+        from importlib.util import find_spec
+
+        self._is_finding = True
+        try:
+            spec: Any = find_spec(name)
+        finally:
+            self._is_finding = False
+        if spec and hasattr(spec.loader, "path"):  # a loader of this one file
+            execute = spec.loader.exec_module
+
+            def exec_module(module: Any) -> None:
+                del spec.loader.exec_module
+                execute(module)
+                self._then(module)
+
+            spec.loader.exec_module = exec_module
+        return spec or None
+
+
+def _after_import(name: str, then: Callable[[Any], None]) -> None:
+    if name in sys.modules:
+        then(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _AfterImport(name, then))
+
+
+def install(scratch: str) -> None:
+    _after_import("torch.utils.file_baton", lambda module: _note_locks(module.FileBaton, scratch))
+    folder = os.environ.get(CALLS_VARIABLE)
+    if folder and sys.version_info >= (3, 9):  # noqa: UP036 - a test may start any interpreter
+        _after_import("torch.distributed.distributed_c10d", lambda module: _watch_groups(module, folder))
+
+
+def _watch_groups(c10d: Any, folder: str) -> None:
+    import functools
+
+    unwatched = getattr(c10d, "_new_process_group_helper", None)
+    if unwatched is None:
+        return
+
+    @functools.wraps(unwatched)
+    def create(*values: Any, **keywords: Any) -> Any:
+        import inspect
+
+        try:
+            from accelci.worker.call_log import create_group
+        except ImportError:  # the tests have an older accelci of their own
+            return unwatched(*values, **keywords)
+        arguments = inspect.signature(unwatched).bind(*values, **keywords).arguments
+        return create_group(folder, lambda: unwatched(*values, **keywords), dict(arguments))
+
+    c10d._new_process_group_helper = create
+
+
+def _note_locks(baton: Any, scratch: str) -> None:
+    """torch's build lock is a file that only its holder removes, so one that is killed blocks all others."""
+    try_acquire, wait, release = baton.try_acquire, baton.wait, baton.release
+
+    def note(name: str, lock: Any) -> None:
+        try:
+            if lock:
+                os.symlink(os.path.abspath(lock.lock_file_path), f"{scratch}/{name}")
+            else:
+                os.unlink(f"{scratch}/{name}")
+        except OSError:
+            pass  # the lock works without the note
+
+    def noting_acquire(self: Any) -> Any:
+        acquired = try_acquire(self)
+        if acquired:
+            status = os.fstat(self.fd)
+            self._accelci_note = f"{HELD_LOCK}{status.st_ino}-{status.st_mtime_ns}"
+            note(self._accelci_note, self)
+        return acquired
+
+    def noting_release(self: Any) -> Any:
+        note(getattr(self, "_accelci_note", HELD_LOCK), None)
+        return release(self)
+
+    def noting_wait(self: Any) -> Any:
+        note(f"{AWAITED_LOCK}{os.getpid()}", self)
+        try:
+            return wait(self)
+        finally:
+            note(f"{AWAITED_LOCK}{os.getpid()}", None)
+
+    baton.try_acquire, baton.wait, baton.release = noting_acquire, noting_wait, noting_release
