@@ -39,6 +39,7 @@ class Outcome(Enum):
 
 
 FAILING = frozenset({Outcome.FAILED, Outcome.TIMED_OUT})
+EXCEPTIONS = frozenset({FailureKind.ERROR, FailureKind.SETUP})
 RAN = FAILING | {Outcome.PASSED, Outcome.FLAKY, Outcome.XFAILED}
 
 
@@ -122,10 +123,11 @@ class Case(Record, kw_only=True):
 
     @property
     def ran(self) -> bool:
-        """Whether this is a test or launch that really ran. An excused import error is none."""
+        """Whether this is a test or launch that really ran. An excused error in import or set-up is none."""
         if self.outcome not in RAN or self.kind not in (CaseKind.TEST, CaseKind.LAUNCH):
             return False
-        return not self.known_failure or all(f.kind is not FailureKind.IMPORT for f in self.failures)
+        before_its_start = (FailureKind.IMPORT, FailureKind.SETUP)
+        return not self.known_failure or not any(f.kind in before_its_start for f in self.failures)
 
     @property
     def was_collected(self) -> bool:
@@ -203,6 +205,7 @@ class JobResult(Struct, kw_only=True):
     devices: dict[str, str] = {}  # id to model name
     software: dict[str, str] = {}  # versions in the test interpreter
     suites: list[str] = []
+    definitions: dict[str, str] = {}  # a digest of each suite's config
     only_tests: list[str] = []  # the values of `--test`, which make this a partial run
     collected: dict[str, Collected] | None = None  # by suite; None from format 1 and plain JUnit files
     logs: dict[str, str] = {}  # log file, relative to results.json, to a title

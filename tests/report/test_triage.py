@@ -4,12 +4,16 @@ import pytest
 from support.results import case, failed, job, passed, skipped
 
 from accelci.config import parse_config
-from accelci.known_failures import judge
+from accelci.known_failures import KnownFailures
 from accelci.report import markdown, signals
 from accelci.report.evidence import Evidence, LintFinding
 from accelci.report.triage import triage
 from accelci.report.verdict import JobStatus, assess
 from accelci.results import CaseKind, Fault, Outcome, Output
+
+
+def judge(case, config, backend):
+    return KnownFailures(backend, config.known_failures.get(backend, ())).judge(case)
 
 
 def sort_out(*jobs):
@@ -189,9 +193,9 @@ def test_known_failures_let_a_backend_start_green_and_unexpected_passes_are_repo
     assert judge(case(Outcome.INFRASTRUCTURE, "a.py::bad"), config, "npu").outcome is Outcome.INFRASTRUCTURE
 
 
-@pytest.mark.parametrize("name", ["(setup)", "(pytest start-up)"])
-def test_no_known_failure_excuses_what_kept_the_tests_from_running(name):
-    assert judge(failed(name), known("{npu: '*'}"), "npu").outcome is Outcome.FAILED
+@pytest.mark.parametrize("kind", [CaseKind.SETUP, CaseKind.SESSION])
+def test_no_known_failure_excuses_what_kept_the_tests_from_running(kind):
+    assert judge(failed(kind=kind), known("{npu: '*'}"), "npu").outcome is Outcome.FAILED
 
 
 def test_a_launchers_own_tests_stand_for_its_exit_code_and_are_reproduced_by_the_launch():

@@ -56,6 +56,7 @@ class Job:
     known: tuple = ()
     retries: int = 0
     spread: bool = True
+    find_culprits: bool = True
     lines: itertools.count = field(default_factory=itertools.count)
     started: list = field(default_factory=list)
     completed: Counter = field(default_factory=Counter)  # by test and rank
@@ -206,7 +207,7 @@ class FakeLauncher:
         devices = {device.id for device in lease.devices}
         assert self.in_use.isdisjoint(devices)
         self.in_use |= devices
-        gang = Gang("gang", self.scratch, [NoLog()] * spec.processes, self.recorder.fault)
+        gang = Gang("gang", self.scratch / "gang", [NoLog()] * spec.processes, self.recorder.fault)
         try:
             await gang.start(hand_over, protocol.StartGang("", "", {}, [], ""))
             yield gang
@@ -217,7 +218,7 @@ class FakeLauncher:
 
 def run(job, folder):
     """Run the job to its end, and return its result."""
-    common = {"timeout": TIMEOUT, "retries": job.retries}
+    common = {"find_culprits": job.find_culprits, "timeout": TIMEOUT, "retries": job.retries}
     suites = [
         SuiteRun(name, Suite(script=name, nproc=[width or 1], **common), [name])
         for name, width in job.tests.items()

@@ -94,7 +94,9 @@ class Suite(Section, kw_only=True):
     working_directory: Annotated[Text, Meta(description="Where the suite runs.")] = "."
     warm: Annotated[bool, Meta(description="Whether processes may start with torch already imported.")] = True
     watch: Annotated[bool, Meta(description="Whether the ranks' collectives are compared.")] = True
-    find_culprits: Annotated[bool, Meta(description="Whether failed tests run again to find their cause.")] = True
+    find_culprits: Annotated[
+        bool, Meta(description="Whether failed tests run again to find their cause.")
+    ] = True
     backends: Annotated[list[str], Meta(description="Run only on these backends.")] = []
     env: Env = {}
     junit: Annotated[list[Text], Meta(description="JUnit files that a `run` command writes (globs).")] = []

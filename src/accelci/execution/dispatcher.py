@@ -1,6 +1,5 @@
 """The one owner of a job's changing state. Drivers ask it for work and tell it what happened. No I/O."""
 
-import itertools
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -29,11 +28,12 @@ from accelci.execution.waiting import now
 from accelci.host.devices import Host
 from accelci.host.leases import Lease
 from accelci.results import FAILING, Attempt, Case, Fault, Outcome
-from accelci.worker.protocol import Collection, Item, NeedsColdStart, PytestOptions
+from accelci.worker.protocol import Collection, Item, NeedsColdStart, PytestOptions, Scope
 
 # After another job has waited this long for devices, gangs make way for it between tests or files.
 _COURTESY_SECONDS = 60.0
 _MAX_FAILED_STARTS = 3
+_SHUTDOWN = "(pytest shutdown)"
 
 
 class Dispatcher:
@@ -93,7 +93,9 @@ class Dispatcher:
     def next_lane(self) -> Lane[GangKind, Tests] | None:
         """Return the lane that should get a gang now, after dropping the work that can no longer run."""
         self._drop_impossible_work()
-        if self._investigator.is_waiting and not (self._gangs or self._scheduler.waiting or self._settler.pending):
+        if self._investigator.is_waiting and not (
+            self._gangs or self._scheduler.waiting or self._settler.pending
+        ):
             self._investigator.start(now() - self.job_start, self.capacity)
             self._drop_impossible_work()
         return self._scheduler.next_lane(now())
@@ -137,6 +139,8 @@ class Dispatcher:
         for suite, state in self._suites.items():
             for case in state.collection.finish():
                 self._recorder.add(case)
+            if state.idle_shutdown and not state.has_run_tests:  # hooks may expect that a test has run
+                self.phase_failed(suite, _SHUTDOWN, state.idle_shutdown)
             if 0 < (widest := state.collection.surveyed_width) < self._request.limit:
                 self.note(
                     f"Tests were collected on only {widest} of {self._request.limit} devices.",
@@ -215,8 +219,11 @@ class Dispatcher:
             suite.is_cold = True
             cause = f"Suite '{grant.kind.suite.name}' imports its own {shadow.path}, so it starts cold."
             self.note(cause, "`warm: false` spares the first try.")
-        gang.claimed.extendleft(filter(None, [gang.running]))
-        gang.running = None
+        if test := gang.running:
+            gang.running = None
+            self._run_again_after_its_file(grant, test)
+            if grant.kind.has_ranks or gang.open_scope is Scope.SESSION:
+                self._end_fixtures_elsewhere(grant, gang.history)
         self.start_again(grant)
 
     # For drivers, around each test.
@@ -224,7 +231,7 @@ class Dispatcher:
     def peek(self, grant: Grant) -> Test | None:
         """Return the gang's next test, or None if it should end. Tests that it lacks get a result."""
         gang, suite = self._gangs[grant], self._suites[grant.kind.suite]
-        while not suite.stopped and not self.has_bad_device(grant) and (test := self._claim(gang)):
+        while not suite.stopped and not self._has_bad_device(grant) and (test := self._claim(gang)):
             absence = suite.collection.absence(test, gang.collections)
             if absence is None:
                 return test
@@ -257,20 +264,20 @@ class Dispatcher:
 
     def attempt_ended(self, grant: Grant, ended: AttemptEnded) -> None:
         gang, test = self._gangs[grant], ended.test
-        gang.running = None
+        gang.running, gang.open_scope = None, ended.open_scope or gang.open_scope
+        self._suites[grant.kind.suite].has_run_tests = True
         if grant.kind.experiment:
             self._investigator.note_attempt(test, ended.attempt)
         elif is_port_conflict(ended.attempt) and not test.prelude:
             self._recorder.note_retry(test, ended.attempt)
-            gang.claimed.appendleft(test)
             # What the file's earlier tests left behind may be the real cause, so they run again too.
-            in_file = itertools.takewhile(lambda ran: ran.test.file == test.file, reversed(gang.history))
-            preludes = [replace(ran.test, prelude=True) for ran in in_file if not grant.kind.has_ranks]
-            self._leave(gang, preludes[::-1])
+            self._run_again_after_its_file(grant, test)
         elif test.chain and ended.gang_is_usable and self._settler.retry_in_place(ended):
             gang.claimed.appendleft(test)  # the chain's later tests need this process, and must wait
         else:
-            is_new_failure = ended.attempt.outcome in FAILING and not self.known_failures.reason_for(test.name)
+            is_new_failure = ended.attempt.outcome in FAILING and not self.known_failures.reason_for(
+                test.name
+            )
             self._settler.conclude(ended._replace(earlier=tuple(gang.history)) if is_new_failure else ended)
             gang.history.append(Ran(test, ended.attempt.duration, ended.changed))
 
@@ -284,6 +291,20 @@ class Dispatcher:
         """Record a failure around the tests, such as that of a session hook."""
         self._recorder.add_phase_failure(suite.name, name, attempt)
 
+    def shutdown_failed(self, grant: Grant, attempt: Attempt) -> None:
+        """Record the failed end of a pytest session, unless accelci's own arrangements explain it."""
+        kind = grant.kind
+        if kind.experiment or self._has_bad_device(grant):
+            log.debug("%r failed as it ended: %s", kind, attempt.failures[0].message)
+        elif self._gangs[grant].history:
+            self.phase_failed(kind.suite, _SHUTDOWN, attempt)
+        elif kind.role is not Role.COLLECT_AS_RANK:  # its hooks may need the peers that it lacks
+            self._suites[kind.suite].idle_shutdown = attempt
+
+    def session_cut_short(self, grant: Grant) -> None:
+        """Note that the gang's last test kept it from ending its fixtures, which the earlier tests used."""
+        self._end_fixtures_elsewhere(grant, self._gangs[grant].history[:-1])
+
     def stop_suite(self, suite: SuiteRun, reason: str) -> None:
         self._suites[suite].stopped = self._suites[suite].stopped or reason
 
@@ -294,7 +315,7 @@ class Dispatcher:
         """Record something that the job has worked around."""
         self._recorder.fault(Fault(cause=cause, fix=fix))
 
-    def has_bad_device(self, grant: Grant) -> bool:
+    def _has_bad_device(self, grant: Grant) -> bool:
         return any(device.key in self._host.unfit for device in grant.lease.devices)
 
     def devices_failed(self, devices: Iterable[tuple[Device, str]]) -> None:
@@ -354,6 +375,29 @@ class Dispatcher:
         if must_make_way and test and last and (test.kind.has_ranks or test.file != last.file):
             return None
         return test
+
+    def _run_again_after_its_file(self, grant: Grant, test: Test) -> None:
+        gang = self._gangs[grant]
+        gang.claimed.appendleft(test)
+        earlier = [] if grant.kind.has_ranks else gang.in_file(test)
+        self._leave(gang, [replace(each, prelude=True) for each in earlier])
+
+    def _end_fixtures_elsewhere(self, grant: Grant, earlier: Sequence[Ran]) -> None:
+        """Run these tests again on a new gang, if a teardown that could fail for them has been lost."""
+        scope, suite = self._gangs[grant].open_scope, grant.kind.suite
+        tests = [
+            ran.test for ran in earlier if scope is Scope.SESSION or ran.test.file == earlier[-1].test.file
+        ]
+        if not tests or scope is Scope.NONE or grant.kind.fresh or self.has_failures(suite):
+            return
+        if any(test.chain for test in tests):  # a second run would break their order
+            self.note(
+                f"A process of suite '{suite.name}' ended before its fixtures did.",
+                "Their teardowns were not checked.",
+            )
+        else:
+            kind = grant.kind._replace(fresh=True)
+            self._queue.add_unit([replace(test, kind=kind, prelude=True) for test in tests])
 
     def _leave(self, gang: GangState, preludes: list[Test]) -> None:
         gang.is_leaving = True

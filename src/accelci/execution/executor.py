@@ -98,7 +98,10 @@ class Executor:
             # While our own gangs hold devices, the wait is for them and needs no bound.
             is_idle = not self._drivers
             lease = self.host.try_lease(
-                self.lease_queue, kind.nproc, f"suite {kind.suite.name}", waiting=is_idle and not kind.experiment
+                self.lease_queue,
+                kind.nproc,
+                f"suite {kind.suite.name}",
+                waiting=is_idle and not kind.experiment,
             )
             if lease is None and kind.experiment and is_idle:
                 self.dispatcher.give_up_experiments()

@@ -19,7 +19,12 @@ _BUDGET_SHARE = 0.1
 _MAX_FAILURES = 20
 _MIN_TIMEOUT_SECONDS = 10.0
 # No earlier test explains these, or a rerun cannot repeat them.
-_NOT_INVESTIGATED = (FailureKind.NOT_STARTED, FailureKind.IMPORT, FailureKind.NO_RESULT, FailureKind.SHARED_TEARDOWN)
+_NOT_INVESTIGATED = (
+    FailureKind.NOT_STARTED,
+    FailureKind.IMPORT,
+    FailureKind.NO_RESULT,
+    FailureKind.SHARED_TEARDOWN,
+)
 
 
 @dataclass
@@ -98,7 +103,7 @@ class Investigator:
         self._running[kind.experiment] = inquiry
         runs = [*before, Ran(inquiry.test, inquiry.case.duration)]
         log.debug("%r runs again after %d test(s)", inquiry.test, len(before))
-        self._queue.add_experiment([_again(ran, kind) for ran in runs])
+        self._queue.add_unit([_again(ran, kind) for ran in runs])
 
     @staticmethod
     def _cost(inquiry: _Inquiry, before: Sequence[Ran]) -> float:
@@ -114,6 +119,6 @@ class Investigator:
 
 
 def _again(ran: Ran, kind: GangKind) -> Test:
-    """Return a test as an experiment runs it: with no result of its own, and little more time than it took."""
+    """Return a test as an experiment runs it: with no result, and little more time than it took."""
     timeout = min(ran.test.timeout, _MIN_TIMEOUT_SECONDS + 2 * ran.seconds)
     return replace(ran.test, kind=kind, timeout=timeout, reruns=Reruns(), chain="", prelude=True)

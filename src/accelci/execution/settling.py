@@ -21,7 +21,12 @@ class Settler:
     """Settles attempts for the dispatcher, its only caller. It owns those that await a health check."""
 
     def __init__(
-        self, suites: Mapping[SuiteRun, SuiteState], queue: TestQueue, recorder: ResultRecorder, host: Host, investigator: Investigator
+        self,
+        suites: Mapping[SuiteRun, SuiteState],
+        queue: TestQueue,
+        recorder: ResultRecorder,
+        host: Host,
+        investigator: Investigator,
     ) -> None:
         self.pending: list[AttemptEnded] = []
         self._suites = suites

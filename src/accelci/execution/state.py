@@ -1,5 +1,6 @@
 """What the dispatcher keeps about each suite and gang, and what drivers hand to it."""
 
+import itertools
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from accelci.execution.scheduling.queue import Tests
 from accelci.execution.scheduling.scheduler import Seat
 from accelci.host.leases import Lease
 from accelci.results import Attempt, Case
-from accelci.worker.protocol import Collection, PytestOptions
+from accelci.worker.protocol import Collection, PytestOptions, Scope
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,7 @@ class AttemptEnded(NamedTuple):
     gang_is_usable: bool = False
     parts: Sequence[Case] = ()  # the tests inside a launch, from its JUnit files
     changed: tuple[str, ...] = ()  # the settings and variables that it left changed
+    open_scope: Scope | None = None  # of the widest fixture with a teardown to come, if the test ended
     earlier: Sequence[Ran] = ()  # what its process ran before it. The dispatcher adds this to a failure.
     only_known_failures: bool = False  # among those parts, which explains the launch's exit code
 
@@ -51,8 +53,14 @@ class GangState:
     collections: Sequence[Collection] = ()  # one per rank
     running: Test | None = None
     history: list[Ran] = field(default_factory=list)
+    open_scope: Scope = Scope.NONE
     dependencies_sent: int = 0
     is_leaving: bool = False
+
+    def in_file(self, test: Test) -> list[Test]:
+        """Return the tests of this one's file that the gang has just run."""
+        latest = itertools.takewhile(lambda ran: ran.test.file == test.file, reversed(self.history))
+        return [ran.test for ran in latest][::-1]
 
 
 @dataclass
@@ -66,6 +74,8 @@ class SuiteState:
     failures: int = 0
     failed_starts: int = 0  # in a row
     is_cold: bool = False
+    has_run_tests: bool = False
+    idle_shutdown: Attempt | None = None  # the failed end of a session that ran no test
     moved: set[tuple[str, str]] = field(default_factory=set)  # tests whose device has gone bad once
     dependencies: list[tuple[str, bool]] = field(default_factory=list)  # with whether each passed
     parts: dict[int, dict[str, Case]] = field(default_factory=dict)  # of each width's launch

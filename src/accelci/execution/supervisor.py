@@ -30,7 +30,7 @@ from accelci.execution.model.request import Request
 from accelci.execution.outcomes.recorder import ResultRecorder
 from accelci.execution.suites.replays import Spool
 from accelci.execution.suites.setup import run_setup
-from accelci.execution.waiting import in_thread
+from accelci.execution.waiting import RunningClock, in_thread
 from accelci.github.variables import current_commit, run_attempt
 from accelci.host.devices import Host
 from accelci.host.leases import PARENT_VARIABLE, LeaseQueue
@@ -38,6 +38,7 @@ from accelci.host.scratch import scratch_folder
 from accelci.results import Fault, JobResult, Outcome
 from accelci.worker.process.gang_parent import CLEAN_UP_SECONDS
 from accelci.worker.process.processes import STOP_SIGNALS
+from accelci.worker.unpatched import Real
 
 # GitHub sends a second signal 7.5 s after the first. The gangs' parents clean up even if we have gone.
 _CANCEL_SECONDS = 5.0
@@ -64,6 +65,7 @@ class Supervisor:
             run_attempt=run_attempt(),
             started=time.time(),
             suites=[suite.name for suite in request.suites],
+            definitions=request.definitions,
             only_tests=list(request.selection.tests),
             collected={},
         )
@@ -138,6 +140,7 @@ class Supervisor:
             self._task.cancel()
 
     async def _run_until_stopped(self) -> None:
+        RunningClock().install()
         self._task = asyncio.create_task(self._run())
         for number in STOP_SIGNALS:
             # SIGHUP is ignored under nohup. A shell ignores SIGINT for `&`, yet kill should still work.
@@ -229,16 +232,16 @@ class Supervisor:
         )
 
     def _tick(self) -> None:
-        if time.monotonic() >= self._next_checkpoint and len(self.result.cases) != self._saved:
+        if Real.monotonic() >= self._next_checkpoint and len(self.result.cases) != self._saved:
             self._checkpoint()
 
     def _checkpoint(self) -> None:
         """Save the results so far, marked as incomplete, so that even SIGKILL leaves them."""
-        started = time.monotonic()
+        started = Real.monotonic()
         self._saved = len(self.result.cases)
         self.result.duration = round(started - self._recorder.origin, 3)
         self._save(self.result)
-        self._next_checkpoint = started + max(_CHECKPOINT_SECONDS, 50 * (time.monotonic() - started))
+        self._next_checkpoint = started + max(_CHECKPOINT_SECONDS, 50 * (Real.monotonic() - started))
 
     def _complete_result(self) -> None:
         recorder, error = self._recorder, self._error
@@ -257,7 +260,7 @@ class Supervisor:
         reason = f"the run got {signal.Signals(self.signal).name}" if self.signal else "the run ended early"
         for test in recorder.open_tests:
             recorder.abandon(test, Outcome.CANCELLED, reason)
-        self.result.duration = round(time.monotonic() - recorder.origin, 3)
+        self.result.duration = round(Real.monotonic() - recorder.origin, 3)
         self.result.finished = not self.signal and (error is None or bool(down))
         if error and not down:
             self._save(self.result)

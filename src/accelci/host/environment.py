@@ -14,7 +14,7 @@ from accelci.worker.registry import RANK_VARIABLES
 _CREDENTIALS = re.compile(r"(GITHUB|GH|GH_ENTERPRISE|GITHUB_ENTERPRISE|RUNNER)_TOKEN|ACTIONS_.*|INPUT_.*")
 # Whoever can write these files can run code in the job's later steps.
 _RUNNER_FILES = re.compile(r"GITHUB_(ENV|OUTPUT|PATH|STATE|STEP_SUMMARY)")
-_OF_AN_OUTER_TEST = ("ACCELCI_SCRATCH", "ACCELCI_CALLS", "PYTEST_CURRENT_TEST")
+_OF_AN_OUTER_TEST = ("ACCELCI_SCRATCH", "ACCELCI_CALLS", "ACCELCI_PYTEST_TROUBLE", "PYTEST_CURRENT_TEST")
 # What the loader, the interpreter or native libraries may read while they start, where we cannot watch.
 _READ_ON_IMPORT = re.compile(
     r"_*(LD_|GLIBC|MALLOC|LC_|LANG|TZ|HOME|VIRTUAL_ENV|CONDA|PYENV|PYTHON|PYTORCH|SETUPTOOLS|COVERAGE|TORCH"

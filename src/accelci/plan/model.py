@@ -71,6 +71,7 @@ class Plan(Struct, kw_only=True):
     pull: int = 0  # the pull request's number
     base_branch: str = ""  # the pull request's
     config_digest: str = ""
+    definitions: dict[str, str] = {}  # a digest of each suite's config
     awaited_labels: list[str] = []  # not set when it was made, and would select more; in lower case
     run_id: str = ""
     run_attempt: int = 1

@@ -56,10 +56,10 @@ def run_session(session: pytest.Session, head_start: HeadStart) -> None:
 def _running_order(items: list[Item]) -> list[Item]:
     """Put marked tests first, before this process takes a device, unless they are ordered with others."""
     order = DeclaredOrder()
-    for position, item in enumerate(items):
-        order.add(item, position)
-    with_unmarked = {order.first_of_chain(item) for item in items if not item.nproc} - {""}
-    return sorted(items, key=lambda item: not item.nproc or order.first_of_chain(item) in with_unmarked)
+    for item in items:
+        order.add(item)
+    with_unmarked = {order.chain_of(item) for item in items if not item.nproc} - {""}
+    return sorted(items, key=lambda item: not item.nproc or order.chain_of(item) in with_unmarked)
 
 
 def _stop_if_asked(session: pytest.Session) -> None:

@@ -38,7 +38,7 @@ _STATUS = {
 }
 _VERDICTS = {
     Verdict.NO_TESTS: "no test ran, so this is not a pass",
-    Verdict.INFRASTRUCTURE: "the host is at fault, not the change",
+    Verdict.INFRASTRUCTURE: "the host or accelci is at fault, not the change",
     Verdict.INCOMPLETE: "the run was cut short",
 }
 _MAX_DETAILED = 50

@@ -8,7 +8,7 @@ from accelci.results import Case, CaseKind, Failure, FailureKind
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_NAME_THEIR_RANKS = (FailureKind.TIMEOUT, FailureKind.MISMATCH, FailureKind.DEADLOCK)
+_NAME_THEIR_RANKS = (FailureKind.TIMEOUT, FailureKind.MISMATCH, FailureKind.DEADLOCK, FailureKind.LEFTOVER)
 
 
 def printable(text: str) -> str:

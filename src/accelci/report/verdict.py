@@ -266,6 +266,8 @@ class _Assessor:
         yield from self._evidence.unreadable
         if strays := sorted({r.job for r in self._evidence.results if not is_of_commit(r, plan)}):
             yield f"Results for another commit, or for an unknown one, were ignored: {', '.join(strays)}."
+        if strays := sorted({r.job for r in self._evidence.results if not _is_of_config(r, plan)}):
+            yield f"Results of suites that another config defined were ignored: {', '.join(strays)}."
         if kept := [row.job.target for row in rows if row.job.kept_from and row.status.exit_code]:
             yield (
                 f"The results of {', '.join(dict.fromkeys(kept))} are kept from an earlier run. "
@@ -281,6 +283,11 @@ def is_of_commit(result: JobResult, plan: Plan) -> bool:
     return not plan.commits or not result.backend or result.commit in plan.commits
 
 
+def _is_of_config(result: JobResult, plan: Plan) -> bool:
+    """Whether each suite that both know by name was defined alike."""
+    return all(plan.definitions.get(suite, digest) == digest for suite, digest in result.definitions.items())
+
+
 def _other_commit(results: list[JobResult], job: Job, plan: Plan) -> str:
     if not results or any(is_of_commit(result, plan) for result in results):
         return ""
@@ -292,7 +299,7 @@ def _other_commit(results: list[JobResult], job: Job, plan: Plan) -> str:
 
 def _answers(result: JobResult, job: Job, plan: Plan) -> bool:
     """A result that is older than the plan was run under other decisions, such as another split of tests."""
-    if not is_of_commit(result, plan):
+    if not is_of_commit(result, plan) or not _is_of_config(result, plan):
         return False
     if plan.derived:
         return True

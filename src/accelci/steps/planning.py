@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from accelci.config.digests import suite_digests
 from accelci.config.model import Config, EventKind
 from accelci.errors import AccelciError, UsageError, suggest
 from accelci.github import changes
@@ -111,6 +112,7 @@ class Planner:
         plan = self._plan
         plan.event = supposing.event or plan.event or ("pull-request" if any(supposing) else None)
         plan.config_digest = hashlib.sha256(msgspec.json.encode(self._config, order="sorted")).hexdigest()
+        plan.definitions = suite_digests(self._config)
         self._check_base()
         facts = self._facts(supposing)
         plan.jobs = select(self._config, facts)

@@ -42,7 +42,9 @@ def tensors_in(value: Any) -> list[Any]:
     return [tensor for part in value for tensor in tensors_in(part)] if isinstance(value, list) else [value]
 
 
-def fill_in(call: Call, operator: str, arguments: Mapping[str, Any], size: int, caller: FrameType | None) -> None:
+def fill_in(
+    call: Call, operator: str, arguments: Mapping[str, Any], size: int, caller: FrameType | None
+) -> None:
     """Set the call's dtype, sizes, reduce op, peer and tag. `size` is the group's."""
     tensors = tensors_in(arguments.get(OPERATORS[operator][1], []))
     call.dtype = ", ".join(dict.fromkeys(str(tensor.dtype)[len("torch.") :] for tensor in tensors))

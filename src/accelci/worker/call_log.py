@@ -22,7 +22,16 @@ from types import FrameType
 from typing import Any
 
 from accelci.worker import call_arguments
-from accelci.worker.call_records import DAMAGED, POINT_TO_POINT, Call, GroupCreated, Record, TrackLost, WaitEnded, WaitStarted
+from accelci.worker.call_records import (
+    DAMAGED,
+    POINT_TO_POINT,
+    Call,
+    GroupCreated,
+    Record,
+    TrackLost,
+    WaitEnded,
+    WaitStarted,
+)
 from accelci.worker.codec import Encoder
 from accelci.worker.frames import C10D
 from accelci.worker.unpatched import Real, print_error
@@ -92,7 +101,7 @@ _kernels: list[object] = []  # they are registered for as long as this holds the
 
 
 def create_group(folder: str, create: Callable[[], Any], arguments: dict[str, Any]) -> Any:
-    """Call `create`, which is torch's `_new_process_group_helper` with these arguments, and watch its group."""
+    """Call `create`, which is `_new_process_group_helper` with these arguments, and watch its group."""
     try:
         log = _open_log(folder)
     except Exception:
@@ -113,12 +122,17 @@ def create_group(folder: str, create: Callable[[], Any], arguments: dict[str, An
 def _open_log(folder: str) -> _Log:
     if not _kernels:
         _register(sys.modules["torch"])
-        os.register_at_fork(after_in_child=lambda: _logs and _logs.pop().close())
+        os.register_at_fork(after_in_child=_forget_parents_log)
         if not faulthandler.is_enabled():  # so that a crash in a collective library shows the user's line
             faulthandler.enable(2)
     if not _logs:
         _logs.append(_Log(folder))
     return _logs[0]
+
+
+def _forget_parents_log() -> None:
+    if _logs:
+        _logs.pop().close()
 
 
 def _announce_group(log: _Log, arguments: dict[str, Any]) -> Call | None:
@@ -191,8 +205,7 @@ def _hide_from_dynamo(eval_frame: Any, code: object) -> None:
         eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, skip))
         return
     # An older torch skips only the frame itself, and not those that it calls.
-    owners = [vars(module) for module in (sys.modules[__name__], call_arguments)]
-    owners += [vars(each) for each in (_Log, _Kernel, Encoder)]
+    owners = [vars(each) for each in (sys.modules[__name__], call_arguments, _Log, _Kernel, Encoder)]
     for each in (code, *(v.__code__ for owner in owners for v in owner.values() if hasattr(v, "__code__"))):
         eval_frame.skip_code(each)
 

@@ -71,6 +71,6 @@ class WaitEnded(Record):
 
 @dataclass
 class TrackLost(Record):
-    """A call on this group has raised, or two threads raced to issue theirs. For group 0, the log ends here."""
+    """A call on this group has raised, or two threads raced to issue theirs. Group 0 ends the log."""
 
     group: int

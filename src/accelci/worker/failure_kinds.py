@@ -7,6 +7,7 @@ class FailureKind(str, Enum):
     """What went wrong. Policies read this, never the message."""
 
     ERROR = "error"  # an exception or a failed assertion
+    SETUP = "setup"  # the same in a fixture, so the test itself never started
     EXIT = "exit"  # a process ended with an exit code that it should not have had
     SIGNAL = "signal"  # a signal ended a process
     TIMEOUT = "timeout"

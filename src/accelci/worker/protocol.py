@@ -296,6 +296,9 @@ class Collection(Message):
     options: PytestOptions
     problems: tuple[CollectionProblem, ...] = ()
     variables: tuple[str, ...] = ()  # that start-up and collection read
+    own_variables: tuple[
+        str, ...
+    ] = ()  # those that a test module or conftest read, and not a library's import
     ran_children: bool = False  # which may have read any variable
     pid: int = 0
 
@@ -360,6 +363,14 @@ class Synchronising(Reports):
     """The test is over, and the rank waits for the work that it has left on its devices."""
 
 
+class Scope(str, Enum):
+    """How long a fixture lives, beyond a test."""
+
+    NONE = "none"
+    FILE = "file"
+    SESSION = "session"
+
+
 @dataclass
 class TestEnded(Reports):
     """The test's last reports."""
@@ -368,6 +379,7 @@ class TestEnded(Reports):
     stop_reason: str = ""  # why pytest wants no further test to run
     groups: tuple[int, ...] = ()  # torch's counts of the process groups made and held; empty if it has none
     has_threads: bool = False  # beside the main one
+    open_scope: Scope = Scope.NONE  # of the widest fixture whose teardown is still to come
     changed: tuple[str, ...] = ()  # the settings and variables that the test has left changed
 
 

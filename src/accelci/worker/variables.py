@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def noting_variables() -> Iterator[set[str]]:
-    """Yield a set that gains the name of each variable that is looked up inside the block."""
-    names: set[str] = set()
+def noting_variables(note: Callable[[str], None]) -> Iterator[None]:
+    """Call `note` with the name of each variable that is looked up inside the block."""
     environ_class, decode = os._Environ, os.fsdecode
     look_up = environ_class.__getitem__
 
     def noting(environ: os._Environ[str], name: str) -> str:
-        names.add(decode(name))
+        note(decode(name))
         return look_up(environ, name)
 
     environ_class.__getitem__ = noting  # type: ignore[method-assign,assignment]
     try:
-        yield names
+        yield
     finally:
         environ_class.__getitem__ = look_up  # type: ignore[method-assign]

@@ -136,7 +136,7 @@ def test_peers_of_a_failed_rank_get_a_moment_and_those_of_a_passed_one_the_whole
 def test_an_xfail_with_raises_waits_for_the_peers_and_their_late_failure_counts():
     tracker = follow(XFAILS, [])
     assert tracker.depends_on_peers
-    tracker.await_peers()
+    tracker.await_peers(1.0)
     assert tracker.deadline == TIMEOUT
     tracker.note(1, Reports(TEST, [failure("KeyError: another bug")]), 300.0)
     assert merged(tracker).outcome is Outcome.FAILED

@@ -10,7 +10,7 @@ from accelci.execution.outcomes.junit_files import (
     Ending,
     Written,
     after_retry,
-    ends_with,
+    is_last_command,
     judge_launch,
     stamps,
     written_since,
@@ -103,7 +103,7 @@ def test_only_files_that_the_launch_wrote_count_and_each_once(tmp_path):
     ],
 )
 def test_whether_the_shell_reached_its_last_command(script, command, is_last):
-    assert ends_with(script, command) == is_last
+    assert is_last_command(script, command) == is_last
 
 
 def test_a_rows_failure_stands_until_a_retry_passes_it():

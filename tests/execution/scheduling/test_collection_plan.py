@@ -44,7 +44,19 @@ def test_the_widest_view_is_taken_wherever_it_could_show_more(nproc, is_virtual,
 @pytest.mark.parametrize("seen", [view("WORLD_SIZE"), View(has_skipped_module=True)])
 def test_smaller_widths_are_searched_if_the_widest_view_may_have_hidden_tests(seen):
     plan = CollectionPlan(suite_run(), 8, False)
-    assert planned(plan, seen, {2}) == [(AS_RANK, 8), (AS_RANK, 1), (AS_RANK, 4)]
+    assert planned(plan, seen, {2}) == [(AS_RANK, count) for count in (8, 1, 3, 4, 5, 6, 7)]
+
+
+@pytest.mark.parametrize("variable", ["ACCELCI_DEVICES", "CUDA_VISIBLE_DEVICES"])
+def test_a_suite_that_only_counts_devices_is_searched_at_the_usual_widths(variable):
+    plan = CollectionPlan(suite_run(), 8, False)
+    assert planned(plan, view(variable), {2}) == [(AS_RANK, 8), (AS_RANK, 1), (AS_RANK, 4)]
+
+
+def test_a_suite_without_marked_tests_is_searched_only_if_its_own_modules_look_for_ranks():
+    plan = CollectionPlan(suite_run(nproc=[3]), 3, False)
+    assert planned(plan, view("RANK")) == [(SINGLE, 3), (AS_RANK, 3)]
+    assert planned(plan, view("RANK", own_variables=["RANK"]))[2:] == [(AS_RANK, 1), (AS_RANK, 2)]
 
 
 def test_a_suite_that_waits_for_peers_is_collected_by_whole_gangs():

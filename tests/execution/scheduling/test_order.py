@@ -11,9 +11,9 @@ listings = st.lists(st.lists(st.sampled_from("abcdefg"), unique=True), min_size=
 
 def chains(items):
     order = DeclaredOrder()
-    for position, item in enumerate(items):
-        order.add(item, position)
-    return [order.first_of_chain(item) for item in items]
+    for item in items:
+        order.add(item)
+    return [order.chain_of(item) for item in items]
 
 
 @given(listings)

@@ -35,6 +35,7 @@ def write_project(project, plan):
         own_fixtures = [_own_fixture(function) for function in file.functions if _has_own_fixture(function)]
         project.write(file.path, _module([*file.preamble, *own_fixtures, *map(_group, file.groups)]))
     suite = {"pytest": "tests", "timeout": 30, "spread": plan.spread, "retries": plan.retries}
+    suite["find-culprits"] = False  # its reruns would be taken for the tests' own in the journal
     suite |= {"nproc": plan.nproc} if plan.nproc else {}
     project.configure(plan.devices, {"known-failures": {"cpu": plan.known_failures}}, generated=suite)
 

@@ -1,1 +1,1 @@
-"""Compares the ranks' logs of collectives, to find mismatches, deadlocks and calls that are left over. Pure."""
+"""Compares the ranks' logs of collectives, to find mismatches, deadlocks and leftover calls. Pure."""

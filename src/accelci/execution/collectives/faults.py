@@ -1,4 +1,4 @@
-"""Decides whether the ranks' calls show a fault. A false alarm is worse than a late one, so doubt means no."""
+"""Decides whether the ranks' calls show a fault. In doubt they do not: a false alarm is worse."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -16,7 +16,9 @@ _SHORT_TIMEOUT_SECONDS = 120.0
 _BUSY_SHARE = 0.15  # of a core. gloo's idle threads use about a hundredth.
 
 # Where torch waits, in C++, for a collective that it has issued there.
-_NATIVE_WAIT = re.compile(r"/torch/(nn/parallel/distributed|autograd/(graph|__init__)|distributed/.*|futures/.*)\.py$")
+_NATIVE_WAIT = re.compile(
+    r"/torch/(nn/parallel/distributed|autograd/(graph|__init__)|distributed/.*|futures/.*)\.py$"
+)
 # Threads that run none of the user's code until another thread gives them some.
 _HELPER_THREAD = re.compile(
     r"/(tqdm/_monitor|multiprocessing/queues|torch/utils/data/_utils/pin_memory|pytest_rerunfailures"
@@ -35,7 +37,7 @@ def passed_in_silence(world: World, mismatch: Mismatch) -> bool:
 
 
 def is_fatal(mismatch: Mismatch) -> bool:
-    """Whether a mismatch fails its test whatever happens next, since no error that it could expect is coming."""
+    """Whether a mismatch fails its test whatever follows, since no error that it may expect is coming."""
     return not mismatch.group.is_lost and not any(_may_time_out(each.call.timeout) for each in mismatch.calls)
 
 
@@ -65,7 +67,7 @@ def abandoned(world: World, finished: Collection[int]) -> list[Issued]:
 
 
 def blocking_calls(process: Process) -> list[Issued]:
-    """Return the unmatched calls that a process waits for, or may in C++; none if one of its waits can end."""
+    """Return the unmatched calls that a process waits for, or may in C++; none if any wait can end."""
     if process.waits:
         calls = [wait.issued for wait in process.waits.values() if not _may_time_out(wait.timeout)]
         calls += [None] * (len(process.waits) - len(calls))
@@ -80,10 +82,14 @@ def blocking_calls(process: Process) -> list[Issued]:
 def seems_stuck(world: World, finished: Collection[int]) -> bool:
     """Whether, by the logs alone, some rank is blocked and every other is blocked too, or has finished."""
     remaining = [p for rank, p in world.processes.items() if rank not in finished and not p.has_exited]
-    return bool(remaining) and all(process.world is world and blocking_calls(process) for process in remaining)
+    return bool(remaining) and all(
+        process.world is world and blocking_calls(process) for process in remaining
+    )
 
 
-def is_idle(process: Process, before: ProcessActivity | None, after: ProcessActivity | None, seconds: float) -> bool:
+def is_idle(
+    process: Process, before: ProcessActivity | None, after: ProcessActivity | None, seconds: float
+) -> bool:
     """Whether a blocked process has slept between two looks. One that waits for a device may spin."""
     calls = blocking_calls(process)
     if process.waits and all(issued.call.on_device for issued in calls):
@@ -115,7 +121,9 @@ def _is_idle_thread(stack: Stack) -> bool:
     if (innermost.path.rpartition("/")[2], innermost.function) in _IDLE_IN:
         return True
     entry = next((frame for frame in stack if not frame.path.endswith("/threading.py")), innermost)
-    return stack[0].path.endswith("/threading.py") and bool(_HELPER_THREAD.search(entry.path) or entry.function == _LISTENER)
+    return stack[0].path.endswith("/threading.py") and bool(
+        _HELPER_THREAD.search(entry.path) or entry.function == _LISTENER
+    )
 
 
 def _may_time_out(timeout: float) -> bool:

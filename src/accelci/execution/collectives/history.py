@@ -25,7 +25,9 @@ class Process:
     pid: int = 0
     world: "World | None" = None  # the one that it joined last
     rank: int = 0  # in that world
-    groups: dict[int, tuple[Group, int]] = field(default_factory=dict)  # by its own number, with its rank there
+    groups: dict[int, tuple[Group, int]] = field(
+        default_factory=dict
+    )  # by its own number, with its rank there
     unawaited: dict[int, Issued] = field(default_factory=dict)  # by number
     waits: dict[int, Wait] = field(default_factory=dict)  # by thread
     last: Issued | None = None
@@ -40,7 +42,9 @@ class World:
     size: int
     processes: dict[int, Process] = field(default_factory=dict)  # by rank
     groups: dict[tuple[str, tuple[int, ...], int], Group] = field(default_factory=dict)
-    creations: Counter[tuple[int, str, tuple[int, ...]]] = field(default_factory=Counter)  # a name can be reused
+    creations: Counter[tuple[int, str, tuple[int, ...]]] = field(
+        default_factory=Counter
+    )  # a name can be reused
 
     @property
     def is_over(self) -> bool:
@@ -57,7 +61,9 @@ class CallHistory:
 
     @property
     def ranks_by_pid(self) -> dict[int, int]:
-        return {each.pid: each.rank for each in self._processes.values() if each.world and each.world.size > 1}
+        return {
+            each.pid: each.rank for each in self._processes.values() if each.world and each.world.size > 1
+        }
 
     def worlds(self) -> list[World]:
         """Return the worlds whose ranks are known for sure.
@@ -121,13 +127,18 @@ class CallHistory:
         name = "default" if created.address else created.name
         world.creations[process.rank, name, created.members] += 1
         key = name, created.members, world.creations[process.rank, name, created.members]
-        process.groups[created.group] = world.groups.setdefault(key, Group(name, created.members)), created.rank
+        process.groups[created.group] = (
+            world.groups.setdefault(key, Group(name, created.members)),
+            created.rank,
+        )
 
     def _world_for(self, created: GroupCreated) -> World:
         size = len(created.members)
         alike = (world for world in self._worlds if (world.address, world.size) == (created.address, size))
         # With no rendezvous to hold it back, one rank can be several worlds ahead of another.
-        world = next((world for world in alike if created.rank not in world.processes and not world.is_over), None)
+        world = next(
+            (world for world in alike if created.rank not in world.processes and not world.is_over), None
+        )
         if world is None:
             self._worlds.append(world := World(created.address, size))
         return world
@@ -145,6 +156,8 @@ def _note_call(process: Process, call: Call) -> None:
 
 def _note_wait(process: Process, wait: WaitStarted) -> None:
     issued = process.unawaited.pop(wait.number, None)
-    if not wait.number and process.last and process.last.call.is_native:  # a direct call of the group's method
+    if (
+        not wait.number and process.last and process.last.call.is_native
+    ):  # a direct call of the group's method
         issued = process.last
     process.waits[wait.thread] = Wait(issued, wait.timeout or (issued.call.timeout if issued else 0.0))

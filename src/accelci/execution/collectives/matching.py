@@ -19,7 +19,6 @@ class Issued:
     group: "Group"
     rank: int  # in the group
     is_matched: bool = False
-    has_returned: bool = False  # its wait has ended without an error
 
     @property
     def world_rank(self) -> int:
@@ -51,7 +50,9 @@ def difference(first: Issued, second: Issued) -> str:
         return "the size"
     if ours.dtype != theirs.dtype and any(ours.sizes + ours.sends) and any(theirs.sizes + theirs.sends):
         return "the dtype"
-    return "the reduce op" if ours.reduce_op and theirs.reduce_op and ours.reduce_op != theirs.reduce_op else ""
+    return (
+        "the reduce op" if ours.reduce_op and theirs.reduce_op and ours.reduce_op != theirs.reduce_op else ""
+    )
 
 
 def _shares_differ(sender: Issued, receiver: Issued) -> bool:
@@ -91,7 +92,7 @@ class Group:
         # By backend, destination and tag, then by source.
         self._sends: dict[tuple[str, int, int], dict[int, deque[Issued]]] = {}
         self._receives: dict[tuple[str, int, int], dict[int, deque[Issued]]] = {}
-        self._guessed: set[tuple[str, int, int]] = set()  # where a receive from any rank makes the pairs a guess
+        self._guessed: set[tuple[str, int, int]] = set()
 
     def add(self, issued: Issued) -> None:
         if self.is_lost:
@@ -102,22 +103,25 @@ class Group:
             self._add_collective(issued)
 
     def note_return(self, issued: Issued) -> None:
-        """Note that a wait for the call has ended. Where pairs are guessed, that is what shows its partner."""
-        issued.has_returned = True
+        """Note that a wait for the call has ended. Where pairs are a guess, only that shows a partner."""
         if not issued.is_matched and issued.call.name in POINT_TO_POINT and _inbox(issued) in self._guessed:
             issued.is_matched = True
-            for calls in (self._sends if issued.call.name == SEND else self._receives).get(_inbox(issued), {}).values():
+            for calls in (
+                (self._sends if issued.call.name == SEND else self._receives).get(_inbox(issued), {}).values()
+            ):
                 if issued in calls:
                     calls.remove(issued)
 
     def unmatched(self) -> Iterator[Issued]:
         if not self.is_lost:
-            yield from (issued for each in self._sequences.values() for calls in each.pending for issued in calls)
+            yield from (
+                issued for each in self._sequences.values() for calls in each.pending for issued in calls
+            )
             inboxes = (*self._sends.values(), *self._receives.values())
             yield from (issued for inbox in inboxes for calls in inbox.values() for issued in calls)
 
     def missing(self, issued: Issued) -> list[int]:
-        """Return the ranks, in the default group, of which an unmatched call needs all, or any for `RECEIVE_ANY`."""
+        """Return the world's ranks that an unmatched call needs: all of them, or one for `RECEIVE_ANY`."""
         if issued.call.name in POINT_TO_POINT:
             others = [rank for rank in range(len(self.members)) if rank != issued.rank]
             return [self.members[rank] for rank in others if issued.call.peer in (rank, _ANY)]
@@ -143,7 +147,10 @@ class Group:
         if self.mismatch and self._mismatched_row == (backend, position):
             self.mismatch = self.mismatch._replace(calls=row)
         elif what and (self.mismatch is None or self._mismatched_row):
-            self.mismatch, self._mismatched_row = Mismatch(self, what, row, list(sequence.agreed)), (backend, position)
+            self.mismatch, self._mismatched_row = (
+                Mismatch(self, what, row, list(sequence.agreed)),
+                (backend, position),
+            )
         elif len(row) == len(self.members) and position == 0:
             sequence.close_first()
             if self._mismatched_row and self._mismatched_row[0] == backend:
@@ -153,7 +160,7 @@ class Group:
         inbox, is_send = _inbox(issued), issued.call.name == SEND
         source = issued.rank if is_send else issued.call.peer
         if issued.call.name == RECEIVE_ANY:
-            self._guessed.add(inbox)
+            self._guessed.add(inbox)  # the library may have chosen another sender than we will
         own, others = (self._sends, self._receives) if is_send else (self._receives, self._sends)
         waiting = others.setdefault(inbox, {})
         sources = [source, _ANY] if is_send else list(waiting) if source == _ANY else [source]

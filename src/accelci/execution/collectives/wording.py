@@ -25,7 +25,9 @@ def describe_mismatch(mismatch: Mismatch, workspace: Path) -> Failure:
 
 
 def describe_deadlock(world: World, workspace: Path) -> Failure:
-    blocked = {rank: blocking_calls(process) for rank, process in world.processes.items() if not process.has_exited}
+    blocked = {
+        rank: blocking_calls(process) for rank, process in world.processes.items() if not process.has_exited
+    }
     calls = {rank: waited[0] for rank, waited in blocked.items() if waited}
     said = _sentences(calls, "waits in", "wait in", workspace)
     if gone := sorted(world.processes.keys() - calls.keys()):
@@ -39,15 +41,22 @@ def describe_leftovers(leftovers: Sequence[Issued], workspace: Path) -> Failure:
     calls = {issued.world_rank: issued for issued in reversed(leftovers)}
     first = calls[min(calls)]
     absent = name_ranks(first.group.missing(first) or [first.world_rank])
-    message = f"a call is left unmatched, since {absent} finished without it: {_sentences(calls, 'called', 'called', workspace)}"
+    said = _sentences(calls, "called", "called", workspace)
+    message = f"{said}, and {absent} finished the test without a matching call"
     detail = _table(first.group.agreed(first.call.backend), calls, "unmatched", workspace)
     return _failure(FailureKind.LEFTOVER, message, detail, calls, workspace)
 
 
-def _failure(kind: FailureKind, message: str, detail: str, calls: Mapping[int, Issued], workspace: Path) -> Failure:
-    places = ((in_workspace(calls[rank].call.path, workspace), calls[rank].call.line) for rank in sorted(calls))
+def _failure(
+    kind: FailureKind, message: str, detail: str, calls: Mapping[int, Issued], workspace: Path
+) -> Failure:
+    places = (
+        (in_workspace(calls[rank].call.path, workspace), calls[rank].call.line) for rank in sorted(calls)
+    )
     path, line = next((place for place in places if place[0] and place[1]), ("", 0))
-    return Failure(kind=kind, ranks=tuple(sorted(calls)), message=message, detail=detail, path=path, line=line)
+    return Failure(
+        kind=kind, ranks=tuple(sorted(calls)), message=message, detail=detail, path=path, line=line
+    )
 
 
 def _on(group: Group) -> str:
@@ -55,11 +64,12 @@ def _on(group: Group) -> str:
 
 
 def _signature(issued: Issued) -> str:
-    """Return a call as `all_reduce(float32[4], sum)`, with ranks as the default group numbers them."""
+    """Return a call as `all_reduce(float32[4], sum)`, with world numbers for ranks."""
     call, members = issued.call, issued.group.members
 
     def counts(sizes: Sequence[int]) -> str:
-        return f"{call.dtype}[{', '.join([*map(str, sizes[:_MAX_SIZES]), *['...'] * (len(sizes) > _MAX_SIZES)])}]"
+        more = ", ..." if len(sizes) > _MAX_SIZES else ""
+        return f"{call.dtype}[{', '.join(map(str, sizes[:_MAX_SIZES]))}{more}]"
 
     parts = [f"sends {counts(call.sends)}", f"receives {counts(call.receives)}"] if call.sends else []
     parts += [counts(call.sizes)] * bool(call.sizes) + [call.reduce_op]
@@ -95,7 +105,9 @@ def _sentences(calls: Mapping[int, Issued], singular: str, plural: str, workspac
     return "; ".join(map(sentence, _alike(calls, workspace)[: 2 * _MAX_COLUMNS]))
 
 
-def _table(agreed: Sequence[Sequence[Issued]], last: Mapping[int, Issued], label: str, workspace: Path) -> str:
+def _table(
+    agreed: Sequence[Sequence[Issued]], last: Mapping[int, Issued], label: str, workspace: Path
+) -> str:
     """Return a column for each set of ranks that agree: their last matched calls, then the one at fault."""
     rows = [*({issued.world_rank: issued for issued in row} for row in agreed), last]
     columns = [["", *(text for _ in agreed for text in ("agreed", "")), label, ""]]
@@ -104,5 +116,7 @@ def _table(agreed: Sequence[Sequence[Issued]], last: Mapping[int, Issued], label
         cells = [(_signature(each), f"  {_place(each, workspace)}") if each else ("", "") for each in calls]
         columns.append([name_ranks(ranks), *(text for cell in cells for text in cell)])
     widths = [max(map(len, column)) for column in columns]
-    lines = zip_longest(*([text.ljust(width) for text in column] for column, width in zip(columns, widths, strict=True)))
+    lines = zip_longest(
+        *([text.ljust(width) for text in column] for column, width in zip(columns, widths, strict=True))
+    )
     return "\n".join("   ".join(line).rstrip() for line in lines)

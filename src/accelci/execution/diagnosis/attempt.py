@@ -8,8 +8,19 @@ from accelci.execution.diagnosis.failures import fold, is_peer_gone
 from accelci.execution.diagnosis.tracking import PEER_GRACE_SECONDS, MergedOutcome, Tracker
 from accelci.report.text import name_ranks
 from accelci.results import Failure, FailureKind, Outcome
-from accelci.worker.protocol import BodyEnded, Error, Message, Report, ReportOutcome, Reports, Synchronising, TestEnded
+from accelci.worker.protocol import (
+    BodyEnded,
+    Error,
+    Message,
+    Report,
+    ReportOutcome,
+    Reports,
+    Scope,
+    Synchronising,
+    TestEnded,
+)
 
+_SLOW_PEER_SECONDS = 30.0
 _DISAGREEMENT = "A test must skip on all of its ranks or on none. Make the condition the same on each."
 
 
@@ -17,7 +28,6 @@ class _Grace(Enum):
     """How long the ranks get, in seconds, once there is a reason not to wait for the time-out."""
 
     PEERS = PEER_GRACE_SECONDS
-    SKIP = 2.0  # more, since taking a slow skip for a disagreement would fail a sound test
     TEARDOWN = 10.0
     DEVICES_AFTER_FAILURE = 5.0
     DEVICES = 30.0  # for the work that a test has left queued, once every rank has ended it
@@ -40,7 +50,7 @@ class AttemptTracker(Tracker):
         self._called: set[int] = set()
         self._reports: dict[int, list[str]] = {}
         self._grace: _Grace | None = None
-        self._narrow_xfail = self._has_xfailed_body = False
+        self._narrow_xfail = self._has_xfailed_body = self._has_stray_calls = False
         self._forbids_retry = self._awaits_peers = False
 
     @property
@@ -51,11 +61,15 @@ class AttemptTracker(Tracker):
     def is_out_of_step(self) -> bool:
         """Whether the ranks may now be in different collectives, or some process is gone."""
         disagree = self.over and any(0 < len(ranks) < self.size for ranks in (self._skips, self._called))
-        return bool(self.exit_codes) or (self.ranked and bool(self._errors or self._xfails or disagree))
+        return (
+            self._has_stray_calls
+            or bool(self.exit_codes)
+            or (self.ranked and bool(self._errors or self._xfails or disagree))
+        )
 
     @property
     def stuck(self) -> set[int]:
-        """The ranks that are still in the test's body, in a teardown that has hung, or waiting for a device."""
+        """The ranks that are still in the test's body, in a hung teardown, or waiting for a device."""
         tearing_down = set() if self.hung else self.past_body - self._synchronising
         return set(range(self.size)) - self.finished - tearing_down
 
@@ -67,8 +81,15 @@ class AttemptTracker(Tracker):
 
     @property
     def depends_on_peers(self) -> bool:
-        """Whether a rank that is still in the test could fail in a way that xfail does not excuse."""
-        return not self.over and self._narrow_xfail and not self._errors_that_count()
+        """Whether the ranks that are still in the test could yet change an xfail or a skip."""
+        is_waiting_for_devices = self._grace in (_Grace.DEVICES, _Grace.DEVICES_AFTER_FAILURE)
+        return self.is_troubled and not (
+            self.over or self.hung or is_waiting_for_devices or self._errors_that_count()
+        )
+
+    @property
+    def has_xfailed(self) -> bool:
+        return bool(self._xfails)
 
     @property
     def is_troubled(self) -> bool:
@@ -78,9 +99,28 @@ class AttemptTracker(Tracker):
     def done_with_calls(self) -> set[int]:
         return self.finished | self._synchronising
 
-    def await_peers(self) -> None:
-        """Give the remaining ranks the rest of the test's time."""
-        self._awaits_peers, self.deadline = True, self._limit
+    @property
+    def changed(self) -> tuple[str, ...]:
+        """The settings and variables that the test has left changed on any rank."""
+        return tuple(dict.fromkeys(change for ended in self.endings.values() for change in ended.changed))
+
+    @property
+    def open_scope(self) -> Scope | None:
+        """That of the widest fixture with a teardown still to come; None unless every rank has said."""
+        scopes = [ended.open_scope for ended in self.endings.values()]
+        return max(scopes, key=list(Scope).index) if len(scopes) == self.size else None
+
+    def note_out_of_step(self) -> None:
+        """Note that the ranks' collectives no longer pair up."""
+        self._has_stray_calls = True
+
+    def await_peers(self, now: float) -> None:
+        """Give the remaining ranks more time: all of the test's, if any failure of theirs would count."""
+        is_any_excused = self._xfails and not self._narrow_xfail
+        self._awaits_peers = True
+        self.deadline = (
+            min(self._limit, 2 * now - self.start + _SLOW_PEER_SECONDS) if is_any_excused else self._limit
+        )
 
     def _note_message(self, rank: int, message: Message) -> bool:
         if not isinstance(message, Reports) or message.test != self.test or rank in self.finished:
@@ -124,8 +164,7 @@ class AttemptTracker(Tracker):
                 super()._set_deadline(now)
         elif (grace := self._due_grace()) is not self._grace:
             self._grace = grace
-            slowness = now - self.start if grace is _Grace.SKIP else 0
-            self.deadline = min(self._limit, now + grace.value + slowness) if grace else self._limit
+            self.deadline = min(self._limit, now + grace.value) if grace else self._limit
 
     def _due_grace(self) -> _Grace | None:
         if len(self.done_with_calls) == self.size and not self.over:
@@ -135,7 +174,7 @@ class AttemptTracker(Tracker):
         if self.exit_codes:
             return _Grace.PEERS
         if not self._errors and not self._xfails:
-            return _Grace.SKIP if 0 < len(self._skips) < self.size else None
+            return _Grace.PEERS if 0 < len(self._skips) < self.size else None
         troubles = Counter([*(rank for rank, _ in self._errors), *self._xfails])
         if len(troubles) == self.size and len(set(troubles.values())) == 1:
             return None  # all alike, so nobody is left waiting
@@ -174,10 +213,12 @@ class AttemptTracker(Tracker):
         )
 
     def _devices_still_busy(self) -> MergedOutcome:
+        ranks = tuple(sorted(self._synchronising - self.finished)) if self.ranked else ()
+        whose = f"the device of {name_ranks(ranks)}" if ranks else "a device"
         failure = Failure(
             kind=FailureKind.LEFTOVER,
-            ranks=tuple(sorted(self._synchronising - self.finished)) if self.ranked else (),
-            message="its device was still busy long after the test had returned",
+            ranks=ranks,
+            message=f"{whose} was still busy long after the test had returned",
             detail="Look for a collective that not every rank has joined, or a kernel that never ends.",
         )
         return MergedOutcome(Outcome.FAILED, (failure,))

@@ -21,7 +21,9 @@ _NOISE = re.compile(
     re.MULTILINE,
 )
 # The frames of a C++ stack, which follow the message.
-_NO_MESSAGE = re.compile(r"^\s*$|^(frame #|#\d|Exception raised from |C\+\+ CapturedTraceback|terminate called after)")
+_NO_MESSAGE = re.compile(
+    r"^\s*$|^(frame #|#\d|Exception raised from |C\+\+ CapturedTraceback|terminate called after)"
+)
 
 
 def without_machinery(printed: str) -> str:
@@ -32,7 +34,9 @@ def without_machinery(printed: str) -> str:
     return printed[: fatal.start()] + _NOISE.sub("", dump)
 
 
-def explain_crashes(failures: Sequence[Failure], output: Sequence[Output], workspace: Path) -> tuple[Failure, ...]:
+def explain_crashes(
+    failures: Sequence[Failure], output: Sequence[Output], workspace: Path
+) -> tuple[Failure, ...]:
     """Add the library's last message and the user's innermost line to each death by a signal."""
     printed = {part.rank: part.text for part in output}
     return tuple(
@@ -47,20 +51,30 @@ def _explained(failure: Failure, printed: str, workspace: Path) -> Failure:
     if not (fatal := _FATAL.search(printed)):
         return failure
     dump = printed[fatal.end() :]
-    # The thread that crashed says most. A library's own thread has no Python stack, so then the main one does.
+    # The thread that crashed says most. If it is a library's own, with no Python stack, the main one does.
     current = dump.partition("Current thread")[2].partition("\n\n")[0]
     stack = next(iter(parse_dump(current) or parse_dump(dump)), ())
     own = next((frame for frame in reversed(stack) if in_workspace(frame.path, workspace)), None)
     path, line = (in_workspace(own.path, workspace), own.line) if own else ("", 0)
-    message = failure.message if failure.kind is FailureKind.SIGNAL else f"{failure.message}, after a crash ({fatal[1]})"
+    message = (
+        failure.message
+        if failure.kind is FailureKind.SIGNAL
+        else f"{failure.message}, after a crash ({fatal[1]})"
+    )
     message += f" at {path}:{line}" if own else ""
     # An abort is announced. What was printed before any other signal is only the test's output.
     if fatal[1].startswith("Abort") and (last := _last_message(printed[: fatal.start()])):
         message += f": {last}"
-    return replace(failure, message=message, detail="\n".join(render_frames(stack, workspace)), path=path, line=line)
+    return replace(
+        failure, message=message, detail="\n".join(render_frames(stack, workspace)), path=path, line=line
+    )
 
 
 def _last_message(printed: str) -> str:
     _, is_exception, what = printed.rpartition("  what():  ")
-    lines = what.splitlines()[:1] if is_exception else [x for x in printed.splitlines() if not _NO_MESSAGE.search(x)]
+    lines = (
+        what.splitlines()[:1]
+        if is_exception
+        else [x for x in printed.splitlines() if not _NO_MESSAGE.search(x)]
+    )
     return lines[-1].strip()[:1000] if lines else ""

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from accelci.results import Failure, FailureKind
+from accelci.results import EXCEPTIONS, Failure, FailureKind
 from accelci.worker.frames import is_machinery
 from accelci.worker.protocol import Error
 
@@ -24,6 +24,8 @@ _PEER_GONE = re.compile(
 _CAUSE = re.compile(
     r"^(?:E +|INTERNALERROR> )?(?:ERROR: |\S+: error: |(?=[\w.]*(?:Error|Exception)\b))(.+)", re.MULTILINE
 )
+# Python raises these for the test's own pipes and sockets. torch never does.
+_OWN_CONNECTION = re.compile(r"(in \w+: )?(BrokenPipe|ConnectionReset)Error\b")
 _MAX_CAUSES = 8
 
 
@@ -67,7 +69,7 @@ def _summary(error: Error) -> str:
 
 def is_peer_gone(message: str) -> bool:
     """Whether an error only says that another rank has gone."""
-    return bool(_PEER_GONE.search(message))
+    return bool(_PEER_GONE.search(message)) and not _OWN_CONNECTION.match(message)
 
 
 def fold(errors: Sequence[tuple[int | None, Error]], workspace: Path) -> tuple[Failure, ...]:
@@ -85,5 +87,5 @@ def fold(errors: Sequence[tuple[int | None, Error]], workspace: Path) -> tuple[F
         )
         for number, ((kind, message, path, line), (error, ranks)) in enumerate(groups.items())
         # Policies read the kinds, so the limit must not lose one.
-        if number < _MAX_CAUSES or kind is not FailureKind.ERROR
+        if number < _MAX_CAUSES or kind not in EXCEPTIONS
     )

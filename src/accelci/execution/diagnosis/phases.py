@@ -91,6 +91,11 @@ class ShutdownTracker(Tracker):
     def is_troubled(self) -> bool:
         return self._after_trouble or super().is_troubled
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether every rank has ended its fixtures, and none was cut off by a peer's exit."""
+        return len(self._fixtures_ended) == self.size and self._errors == self._errors_that_count()
+
     def begin(self, now: float, has_failures: bool) -> None:
         """Note that the ranks have been told to end their session."""
         self.start, self.deadline = now, now + self.timeout

@@ -20,7 +20,7 @@ _CHILD_FAILED = re.compile(
 )
 _TROUBLE = re.compile(r"error|exception|fail|fatal|in use", re.IGNORECASE)
 # Warnings, and what make and pytest add after the real error.
-_NO_CAUSE = re.compile(r"(?i:\bwarn)|^\[?W\d* |^make(\[\d+\])?: |^=+ .* =+$|^\d+ (failed|error)")
+_NO_CAUSE = re.compile(r"(?i:warn)|^\[?W\d* |^make(\[\d+\])?: |^=+ .* =+$|^\d+ (failed|error)")
 # torchrun's summary of its ranks' ends starts with this, and says nothing of the cause.
 _TORCHRUN_SUMMARY = re.compile(r"^.*failed \(exitcode: ", re.MULTILINE)
 

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import shutil
-import time
 from collections import deque
 from pathlib import Path
 
@@ -11,12 +10,13 @@ from accelci.execution.collectives.history import CallHistory
 from accelci.execution.debug import log
 from accelci.worker.call_records import DAMAGED, Record
 from accelci.worker.codec import Decoder, ProtocolError
+from accelci.worker.unpatched import Real
 
 _CHUNK = 2**20
 
 
 def calls_folder(scratch: Path) -> Path:
-    """Return the folder for a gang's logs. It is beside its scratch folder, which goes as soon as the gang does."""
+    """Return the folder for a gang's logs. Unlike its scratch folder, it must outlast the gang."""
     return scratch.with_name(f"{scratch.name}-calls")
 
 
@@ -37,7 +37,9 @@ class _LogReader:
         while not self.is_damaged and (data := os.read(self._fd, _CHUNK)):
             self._has_content = True
             try:
-                self.held.extend(message for message in self._decoder.feed(data) if isinstance(message, Record))
+                self.held.extend(
+                    message for message in self._decoder.feed(data) if isinstance(message, Record)
+                )
             except ProtocolError as error:
                 log.debug("the call log %s is damaged: %s", self.path, error)
                 self.is_damaged = True
@@ -55,7 +57,7 @@ def _is_unlocked(fd: int) -> bool:
 
 
 class CallLogs:
-    """Feeds one folder's logs into a history. It owns both, and removes each log once its process has exited."""
+    """Feeds one folder's logs into a history. It owns both, and removes the logs of exited processes."""
 
     def __init__(self, folder: Path) -> None:
         self.history = CallHistory()
@@ -65,7 +67,7 @@ class CallLogs:
     def read(self) -> bool:
         """Take in what has been written. Returns whether there was anything."""
         # A record from after this moment may answer one that a log which we have already read will get.
-        cutoff = time.monotonic()
+        cutoff = Real.monotonic()
         for name in os.listdir(self._folder) if self._folder.is_dir() else ():  # noqa: PTH208 - after each test
             self._open(name)
         records: list[tuple[float, int, str, Record]] = []
@@ -73,7 +75,9 @@ class CallLogs:
             reader.read()
             at = 0.0
             while reader.held and reader.held[0].at <= cutoff:
-                at = max(at, reader.held[0].at)  # a log's own order holds, whichever thread read the clock first
+                at = max(
+                    at, reader.held[0].at
+                )  # a log's own order holds, whichever thread read the clock first
                 records.append((at, len(records), name, reader.held.popleft()))
         for _, _, name, record in sorted(records):
             self.history.note(name, record)

@@ -164,7 +164,9 @@ class Gang:
                 self._exits[rank] = message
                 self._ranks[rank].stop_reading()  # a child that it forked may hold the socket open
                 self._add_exit(rank)
-            case protocol.Stacks() | protocol.Ports() | protocol.Activity() if self._answers.get(type(message)):
+            case protocol.Stacks() | protocol.Ports() | protocol.Activity() if self._answers.get(
+                type(message)
+            ):
                 self._answers[type(message)].popleft().set_result(message)
             case protocol.GangEnded():
                 self.raised_under_launcher = message.raised

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from accelci import backends
 from accelci.backends.model import Backend, Environment
+from accelci.config.digests import suite_digests
 from accelci.config.model import DEFAULT_JOB_TIMEOUT, DEFAULT_LEASE_TIMEOUT, Config, Suite, Target
 from accelci.errors import UsageError, suggest
 from accelci.execution.model.selection import Selection
@@ -42,6 +43,7 @@ class Request:
     lease_timeout: float = DEFAULT_LEASE_TIMEOUT
     workspace: Path = field(default_factory=Path.cwd)
     timings: Timings = field(default_factory=Timings)
+    definitions: dict[str, str] = field(default_factory=dict)  # of the suites
     selection: Selection = field(default_factory=Selection)
     known_failures: KnownFailures = field(default_factory=KnownFailures)
 
@@ -127,6 +129,7 @@ def make_request(
         setup_timeout=target.job_timeout,
         lease_timeout=config.lease_timeout,
         timings=timings,
+        definitions={name: digest for name, digest in suite_digests(config).items() if name in wanted},
         selection=Selection(tests, ShardFilter(job.shard, timings, name) if job.shard else None, in_order),
         known_failures=KnownFailures(target.backend, config.known_failures.get(target.backend, ())),
     )

@@ -18,6 +18,8 @@ Stamps = dict[str, dict[Path, tuple[int, int, int]]]
 
 # A shell gives these to a command that it could not run, or that a signal ended.
 _FIRST_ABORT_CODE = 126
+# The exit codes that mean failed tests, with the tools that use each.
+_CODES_FOR_FAILED_TESTS = {1: "", 2: r"\b(g?make|cmake)\b", 3: r"\bbazel", 8: r"\b(ctest|cmake|ninja)\b"}
 # What Python, pytest, pytest-cov, torchrun and shells print when more went wrong than a test.
 _ABORTED = re.compile(
     r"^(!{3,} .+ !{3,}|INTERNALERROR>.*|Fatal Python error: .*|FAIL Required test coverage.*)$"
@@ -38,6 +40,8 @@ class Ending(NamedTuple):
 
     code: int | None  # None if accelci ended it
     reached_last_command: bool
+    command: str = ""  # the last that it ran
+    pytest_trouble: str = ""  # how a pytest under it ended, if not in the usual way
 
 
 def stamps(patterns: Sequence[str], directory: Path) -> Stamps:
@@ -65,13 +69,16 @@ def written_since(before: Stamps, after: Stamps, launch: Case) -> Written:
     return Written(list(cases.values()), [pattern for pattern, paths in changed.items() if not paths])
 
 
-def ends_with(script: str, command: str) -> bool:
-    """Whether a command, as bash prints it, is the last of a script."""
+def is_last_command(script: str, command: str) -> bool:
+    """Whether a command, as bash prints it, can only be the last that a script runs."""
 
     def squeezed(text: str) -> str:
-        return re.sub(r"\\\n|(?:^|\s)#.*|[\s;]", "", text, flags=re.MULTILINE)
+        return re.sub(r"\\\n|(?:^|\s)#.*|(?<![^\s;])fi\b|\b1(?=>)|[\s;]", "", text, flags=re.MULTILINE)
 
-    return squeezed(script).endswith(squeezed(command))
+    is_nested_shell = re.match(r"\(|.*\b(ba|z|da)?sh\s+-\w*c\b", command)
+    has_several = is_nested_shell and re.search(r"&&|;|\n", re.sub(r"\bcd [^&;\n]*(&&|;)", "", command))
+    script, command = squeezed(script), squeezed(command)
+    return not has_several and script.endswith(command) and script.count(command) == 1
 
 
 def judge_launch(
@@ -91,19 +98,25 @@ def judge_launch(
     )
     if not only_known and not known.reason_for(suite):
         return attempt, False
-    if doubt := doubt or _why_aborted(attempt, ending):
+    if doubt := doubt or _why_aborted(attempt, ending, bool(known.reason_for(suite))):
         return _with_failure(attempt, f"known failures do not excuse the command, since {doubt}"), False
     return attempt, only_known
 
 
-def _why_aborted(attempt: Attempt, ending: Ending) -> str:
+def _why_aborted(attempt: Attempt, ending: Ending, is_listed: bool) -> str:
+    """`is_listed`: a known failure names the suite, and so vouches for its exit code."""
     if ending.code is None or not 0 < ending.code < _FIRST_ABORT_CODE:
         return "it did not run to its end"
+    if ending.pytest_trouble:
+        return f"pytest {ending.pytest_trouble}"
     if any(failure.kind is not FailureKind.EXIT for failure in attempt.failures):
         return "one of its ranks raised an exception"
     if printed := _ABORTED.search(printable("\n".join(part.text for part in attempt.output))):
         return f"it printed '{printed[0].strip('! ')[:200]}'"
-    return "" if ending.reached_last_command else "the shell stopped before its last command"
+    tool = _CODES_FOR_FAILED_TESTS.get(ending.code)
+    if not is_listed and (tool is None or not re.search(tool, ending.command)):
+        return f"exit code {ending.code} says more than that tests failed"
+    return "" if ending.reached_last_command else "the shell may have stopped before its last command"
 
 
 def _with_failure(attempt: Attempt, message: str) -> Attempt:

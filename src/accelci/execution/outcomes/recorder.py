@@ -1,6 +1,5 @@
 """The job's result so far, and the announcement of each addition to it."""
 
-import time
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -10,6 +9,7 @@ from accelci.execution.debug import log
 from accelci.execution.model.work import Test
 from accelci.known_failures import KnownFailures
 from accelci.results import FAILING, Attempt, Case, CaseKind, Collected, Fault, JobResult, Outcome
+from accelci.worker.unpatched import Real
 
 _TRACEBACK_BUDGET = 32 * 2**20
 _MAX_FAILURES_OF_ONE_PHASE = 20
@@ -23,7 +23,7 @@ class ResultRecorder:
         self.result = result
         self.emit = listener
         self.known_failures = known_failures
-        self.origin = time.monotonic()
+        self.origin = Real.monotonic()
         self._open: dict[tuple[str, str], tuple[Test, tuple[Attempt, ...]]] = {}
         self._phase_failures: dict[tuple[str, str], list[str]] = {}
         self._traceback_bytes = 0

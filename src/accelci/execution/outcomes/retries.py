@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from accelci.execution.diagnosis.port_conflicts import is_port_conflict
 from accelci.execution.model.work import Test
-from accelci.results import FAILING, Attempt, FailureKind, Outcome
+from accelci.results import EXCEPTIONS, FAILING, Attempt, FailureKind, Outcome
 from accelci.worker.protocol import PytestOptions
 
 
@@ -33,7 +33,7 @@ class RetryPolicy:
         # A wider fixture's failure may be the doing of other tests, which a retry would leave out.
         if forbidden or FailureKind.SHARED_TEARDOWN in kinds:
             return False
-        if test.reruns.filtered and kinds != {FailureKind.ERROR}:
+        if test.reruns.filtered and not kinds <= EXCEPTIONS:
             return False
         has_reruns_left = options.max_reruns is None or self._reruns_used < options.max_reruns
         return sum(map(_is_own_failure, earlier)) < max(self._retries, test.reruns.times * has_reruns_left)

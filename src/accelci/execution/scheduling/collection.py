@@ -61,6 +61,7 @@ class SuiteCollection:
         self._only_on_ranks: dict[str, int] = {}
         self._widths_with_work: set[int] = set()
         self._skips: dict[str, tuple[str, bool]] = {}  # the reason, and whether unmarked tests were skipped
+        self._narrow_errors: list[CollectionProblem] = []  # of speculative collections
         self._has_errors = self._on_each_worker = False
 
     @property
@@ -122,7 +123,10 @@ class SuiteCollection:
             self._stand_in_for_workers(ranks[0].options.each)
         kind = kind._replace(fresh=False, own_group=False)
         is_speculative = self.is_speculative(kind)
-        problems = [] if is_speculative else [problem for rank in ranks for problem in rank.problems]
+        problems = [problem for rank in ranks for problem in rank.problems]
+        if is_speculative:
+            self._narrow_errors += [problem for problem in problems if problem.error]
+            problems = []
         found = [case for problem in problems for case in self._note_problem(problem, kind)]
         if kind not in self._views:
             listings = (self._listings[digest] for digest in dict.fromkeys(rank.digest for rank in ranks))
@@ -157,8 +161,12 @@ class SuiteCollection:
         return MergedOutcome(Outcome.FAILED, (failure,))
 
     def finish(self) -> Iterator[Case]:
-        """Yield the skipped modules and the tests that no gang can run, and fail an empty suite."""
+        """Yield the last errors, skipped modules and tests that no gang can run. Fail an empty suite."""
         names = self._unmarked.union(self._marked)
+        for problem in self._narrow_errors:
+            # A module that skips itself at the other widths may have its tests behind this error.
+            if problem.name in self._skips and not any(is_within(test, problem.name) for test in names):
+                yield from self._note_error(problem)
         for name, (reason, hides_unmarked) in self._skips.items():
             is_skipped = hides_unmarked or not any(is_within(test, name) for test in names)
             if is_skipped and self._claim(name, 0):
@@ -211,7 +219,7 @@ class SuiteCollection:
         for name in merge_orders(views):
             if name not in self._positions:
                 self._positions[name] = len(self._positions)
-                self._order.add(next(view[name] for view in views if name in view), self._positions[name])
+                self._order.add(next(view[name] for view in views if name in view))
         found: list[Found] = []
         for kind, view in zip(kinds, views, strict=True):
             for item in view.values():
@@ -249,8 +257,8 @@ class SuiteCollection:
                 raise UsageError(
                     f"{item.name}: only_backends names '{name}'.", suggest(name, backends.names())
                 )
-        first_of_chain = self._order.first_of_chain(item)
-        if not self._claim(item.name, kind.nproc, first_of_chain):
+        chain = self._order.chain_of(item)
+        if not self._claim(item.name, kind.nproc, chain):
             return
         config, job = self._suite.config, self._job
         limits = (f"runs only on {', '.join(names)}" for names in item.backends if job.backend not in names)
@@ -265,8 +273,12 @@ class SuiteCollection:
             timeout = own if timeout == DEFAULT_TIMEOUT else min(own, timeout)
         # In a single process, the plugin does its own reruns.
         reruns = Reruns(item.reruns if kind.has_ranks else 0, item.rerun_delay, item.filters_reruns)
-        chain = first_of_chain if config.spread else _WHOLE_SUITE
-        position = offset + job.selection.turn_of(item.name) * _POSITIONS_PER_TURN + self._positions.get(item.name, 0)
+        chain = chain if config.spread else _WHOLE_SUITE
+        position = (
+            offset
+            + job.selection.turn_of(item.name) * _POSITIONS_PER_TURN
+            + self._positions.get(item.name, 0)
+        )
         yield Test(item.name, kind, timeout, reruns, chain, position, item.is_dependency)
 
     def _claim(self, name: str, nproc: int, placed_with: str = "") -> bool:
@@ -279,16 +291,18 @@ class SuiteCollection:
         return self._keys[key]
 
     def _note_problem(self, problem: CollectionProblem, finder: GangKind) -> Iterator[Case]:
-        name = problem.name or "."
-        if not problem.error:
+        if problem.error:
+            yield from self._note_error(problem)
+        else:
+            name = problem.name or "."
             hides_unmarked = finder.role is Role.PYTEST_SINGLE or self._skips.get(name, ("", False))[1]
             self._skips[name] = problem.reason, hides_unmarked
-            return
-        self._has_errors = True
-        if self._claim(name, 0):
-            yield self._failed_case(
-                CaseKind.COLLECTION, name, fold([(None, problem.error)], self._job.workspace)
-            )
+
+    def _note_error(self, problem: CollectionProblem) -> Iterator[Case]:
+        self._has_errors, name = True, problem.name or "."
+        if problem.error and self._claim(name, 0):
+            failures = fold([(None, problem.error)], self._job.workspace)
+            yield self._failed_case(CaseKind.COLLECTION, name, failures)
 
     def _stand_in_for_workers(self, count: int) -> None:
         self._on_each_worker = True

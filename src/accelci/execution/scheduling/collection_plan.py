@@ -4,16 +4,17 @@ A module may define its tests by the devices that it sees, or by torchrun's vari
 the config and from what earlier collections looked at, never from source text or recorded durations.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from accelci.execution.model.work import GangKind, Role, SuiteRun
 from accelci.host.leases import PARENT_VARIABLE
 from accelci.worker import protocol
-from accelci.worker.registry import RANK_VARIABLES
+from accelci.worker.registry import RANK_VARIABLES, STACKS
 
 # All that tells a process how many virtual devices it has.
 _DEVICE_VARIABLES = ("ACCELCI_DEVICES", "PET_NPROC_PER_NODE", PARENT_VARIABLE)
+_MASK_VARIABLES = {name for stack in STACKS.values() for name in stack.mask_variables}
 
 
 class View(NamedTuple):
@@ -23,6 +24,8 @@ class View(NamedTuple):
     has_skipped_module: bool = False
     read_rank_variables: bool = False
     read_device_variables: bool = False
+    tests_read_rank_variables: bool = False  # themselves, and not only a library as it was imported
+    counted_devices: bool = False  # for certain
 
     @classmethod
     def of(cls, items: Mapping[str, protocol.Item], ranks: Sequence[protocol.Collection]) -> "View":
@@ -32,6 +35,8 @@ class View(NamedTuple):
             any(not problem.error for rank in ranks for problem in rank.problems),
             any(map(RANK_VARIABLES.fullmatch, variables)),
             any(rank.ran_children for rank in ranks) or not variables.isdisjoint(_DEVICE_VARIABLES),
+            any(rank.own_variables for rank in ranks),
+            not variables.isdisjoint((*_DEVICE_VARIABLES, *_MASK_VARIABLES)),
         )
 
 
@@ -64,15 +69,15 @@ class CollectionPlan(NamedTuple):
 
     def narrower(self, views: Mapping[GangKind, View], marked_widths: Collection[int]) -> list[GangKind]:
         """Return the collections that look for tests which exist only at their own, smaller width."""
-        if self.suite.config.nproc and not marked_widths:
-            return []
         wide = [views[kind] for kind in self.survey(views) if kind.nproc == self.widest]
-        if not any(view.has_skipped_module or view.read_rank_variables for view in wide):
-            return []
-        powers = (2**exponent for exponent in range(self.widest.bit_length()))
-        return [
-            self._as_rank(count) for count in powers if count < self.widest and count not in marked_widths
-        ]
+        counts: Iterable[int] = range(1, self.widest)
+        if self.suite.config.nproc and not marked_widths:  # it shows no sign of marked tests
+            counts = counts if any(view.tests_read_rank_variables for view in wide) else ()
+        elif not any(view.has_skipped_module or view.read_rank_variables for view in wide):
+            # Most suites count devices for `skipif`, so that alone earns only the usual widths.
+            counted = any(view.counted_devices for view in wide)
+            counts = [count for count in counts if counted and count.bit_count() == 1]
+        return [self._as_rank(count) for count in counts if count not in marked_widths]
 
     def _as_rank(self, count: int) -> GangKind:
         return GangKind(self.suite, Role.PYTEST_RANKS if self.needs_peers else Role.COLLECT_AS_RANK, count)

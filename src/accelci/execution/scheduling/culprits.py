@@ -40,7 +40,9 @@ def search(earlier: Sequence[Ran]) -> Search:
             return _blame([suspect])
     fails_again = yield earlier
     if fails_again is None:
-        return Conclusion(f"passes alone, so it may need one of the {len(earlier)} tests that its process ran before it")
+        return Conclusion(
+            f"passes alone, so it may need one of the {len(earlier)} tests that its process ran before it"
+        )
     if not fails_again:
         return Conclusion("passed when it was run again, alone and after the same tests, so it may be flaky")
     while len(earlier) > 1:

@@ -30,23 +30,23 @@ class DeclaredOrder:
 
     def __init__(self) -> None:
         self._parents: dict[str, str] = {}
-        self._first: dict[str, tuple[int, str]] = {}  # by root: its earliest test
+        self._least: dict[str, str] = {}  # by root: the least name among its tests
         self._declared: set[str] = set()  # the roots that some marker has asked for
 
-    def add(self, item: Item, position: int) -> None:
+    def add(self, item: Item) -> None:
         roots = {self._root(key) for key in _keys(item)}
         if not roots:
             return
-        self._first.update(dict.fromkeys(roots - self._first.keys(), (position, item.name)))
-        earliest = min(roots, key=lambda root: (self._first[root], root))
-        self._parents.update(dict.fromkeys(roots - {earliest}, earliest))
+        self._least.update({root: min(item.name, self._least.get(root, item.name)) for root in roots})
+        least = min(roots, key=lambda root: (self._least[root], root))
+        self._parents.update(dict.fromkeys(roots - {least}, least))
         if item.order_keys or not roots.isdisjoint(self._declared):
-            self._declared.add(earliest)
+            self._declared.add(least)
 
-    def first_of_chain(self, item: Item) -> str:
-        """Return the name of the first test in the item's chain; empty if it is in none."""
+    def chain_of(self, item: Item) -> str:
+        """Return the least name in the item's chain, which no shuffle changes; empty if it is in none."""
         roots = (self._root(key) for key in _keys(item))
-        return next((self._first[root][1] for root in roots if root in self._declared), "")
+        return next((self._least[root] for root in roots if root in self._declared), "")
 
     def _root(self, key: str) -> str:
         root = key

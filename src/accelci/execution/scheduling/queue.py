@@ -57,7 +57,7 @@ class TestQueue:
             chain.waiting.sort(key=lambda test: -test.position)
             self._release(chain)
 
-    def add_experiment(self, tests: Tests) -> None:
+    def add_unit(self, tests: Tests) -> None:
         """Have one new gang run these tests, and no others."""
         self.scheduler.add(self.lane(tests[0].kind), [self._unit(tests)])
 

@@ -1,4 +1,4 @@
-"""Watches a gang's collectives: it ends a phase that is deadlocked, and judges the calls of one that has ended."""
+"""Watches a gang's collectives: it ends a deadlocked phase, and judges the calls of one that is over."""
 
 import asyncio
 from collections.abc import Callable, Collection
@@ -46,7 +46,12 @@ class CollectiveWatch:
             changes, finished = self._changes, set(tracker.done_with_calls)
             is_suspect, failure = await self._find_fault(finished)
             self._read()
-            if failure and changes == self._changes and current() is tracker and not (tracker.is_troubled or tracker.over):
+            if (
+                failure
+                and changes == self._changes
+                and current() is tracker
+                and not (tracker.is_troubled or tracker.over)
+            ):
                 self._gang.abort(Aborted(Outcome.FAILED, failure))
             elif is_suspect:  # each look signals the processes, so a long, sound wait gets ever fewer
                 quiet_enough = 2 * (now() - self._changed_at)
@@ -57,7 +62,9 @@ class CollectiveWatch:
         mismatches = [(world, each) for world, each in self._history.mismatches() if each.at <= first_trouble]
         self._history.close_test()
         if merged.outcome in FAILING:
-            causes = [each for _, each in mismatches if not any(f.kind in faults.KINDS for f in merged.failures)]
+            causes = [
+                each for _, each in mismatches if not any(f.kind in faults.KINDS for f in merged.failures)
+            ]
         elif merged.outcome in (Outcome.PASSED, Outcome.FLAKY, Outcome.SKIPPED):
             causes = [each for world, each in mismatches if faults.passed_in_silence(world, each)]
         else:
@@ -79,10 +86,27 @@ class CollectiveWatch:
             self._read()
         return None
 
+    def ranks_awaiting(self, finished: Collection[int]) -> set[int]:
+        """Return the gang's ranks that have issued a call which needs one of the `finished` ones."""
+        self._read()
+        rank_of = {pid: rank for rank, pid in self.rank_pids.items()}
+        return {
+            rank_of[world.processes[issued.world_rank].pid]
+            for world in self._own_worlds()
+            for issued in faults.abandoned(world, self._in_world(world, finished))
+        }
+
+    def _in_world(self, world: World, ranks: Collection[int]) -> set[int]:
+        """Return the world's numbers for these ranks of the gang."""
+        pids = {self.rank_pids[rank] for rank in ranks if rank in self.rank_pids}
+        return {rank for rank, process in world.processes.items() if process.pid in pids}
+
     @property
     def has_broken_group(self) -> bool:
         """Whether the ranks share a group that a later test could not rely on."""
-        return any(group.is_lost or group.mismatch for world in self._own_worlds() for group in world.groups.values())
+        return any(
+            group.is_lost or group.mismatch for world in self._own_worlds() for group in world.groups.values()
+        )
 
     def _read(self) -> None:
         if self._logs.read():
@@ -102,10 +126,9 @@ class CollectiveWatch:
             if faults.is_fatal(mismatch):
                 await asyncio.sleep(_LOOK_SECONDS)  # the library may yet raise an error that the test expects
                 return True, wording.describe_mismatch(mismatch, self._workspace)
-        finished_pids = {self.rank_pids[rank] for rank in finished_ranks if rank in self.rank_pids}
         is_suspect = False
         for world in self._history.worlds():
-            finished = {rank for rank, process in world.processes.items() if process.pid in finished_pids}
+            finished = self._in_world(world, finished_ranks)
             is_stuck = not world.is_over and faults.seems_stuck(world, finished)
             abandoned = faults.abandoned(world, finished) if finished and self._is_own(world) else []
             if is_stuck or abandoned:
@@ -114,7 +137,9 @@ class CollectiveWatch:
                     return True, failure
         return is_suspect, None
 
-    async def _confirm(self, world: World, finished: set[int], is_stuck: bool, abandoned: list[Issued]) -> Failure | None:
+    async def _confirm(
+        self, world: World, finished: set[int], is_stuck: bool, abandoned: list[Issued]
+    ) -> Failure | None:
         changes, before = self._changes, await self._activity()
         await asyncio.sleep(_LOOK_SECONDS)
         after = await self._activity()
@@ -125,12 +150,18 @@ class CollectiveWatch:
         if changes != self._changes:
             return None
         alive = {rank: process for rank, process in world.processes.items() if not process.has_exited}
-        held = {rank for rank, each in alive.items() if faults.has_no_free_thread(each, stacks, rank in finished)}
+        held = {
+            rank for rank, each in alive.items() if faults.has_no_free_thread(each, stacks, rank in finished)
+        }
         blocked = [process for rank, process in alive.items() if rank not in finished]
-        is_idle = all(faults.is_idle(each, before.get(each.pid), after.get(each.pid), _LOOK_SECONDS) for each in blocked)
+        is_idle = all(
+            faults.is_idle(each, before.get(each.pid), after.get(each.pid), _LOOK_SECONDS) for each in blocked
+        )
         if is_stuck and is_idle and held == alive.keys():
             return wording.describe_deadlock(world, self._workspace)
-        return wording.describe_leftovers(abandoned, self._workspace) if abandoned and held >= finished else None
+        return (
+            wording.describe_leftovers(abandoned, self._workspace) if abandoned and held >= finished else None
+        )
 
     async def _activity(self) -> dict[int, ProcessActivity]:
         answer = await self._gang.ask(ListActivity(), Activity)

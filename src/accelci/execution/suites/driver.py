@@ -56,7 +56,14 @@ class Driver(ABC):
             variables = RankVariables.XDIST if kind.as_workers else RankVariables.TORCHRUN
         title = f"{name} on {device_ids(self.grant.lease.devices)}"
         return GangSpec(
-            name, title, self._suite.config, kind.processes, variables, kind.nproc, self.grant.cold, self._suite.config.watch
+            name,
+            title,
+            self._suite.config,
+            kind.processes,
+            variables,
+            kind.nproc,
+            self.grant.cold,
+            self._suite.config.watch,
         )
 
     @contextlib.asynccontextmanager

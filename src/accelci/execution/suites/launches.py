@@ -2,7 +2,6 @@
 
 import shlex
 import shutil
-import time
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,6 +18,8 @@ from accelci.execution.suites.watching import listen, outcome_of
 from accelci.execution.waiting import now
 from accelci.results import FAILING, Attempt, Case, FailureKind, Outcome
 from accelci.worker.protocol import RunScript
+from accelci.worker.site.accelci_hooks import TROUBLE_VARIABLE
+from accelci.worker.unpatched import Real
 
 # A shell's exit codes for a command that it cannot execute, and for one that it cannot find.
 _NOT_STARTED_CODES = (126, 127)
@@ -49,7 +50,7 @@ class _LaunchDriver(Driver):
                 dispatcher.needs_cold_start(self.grant, tracker.needs_cold_start)
                 return
             ended = AttemptEnded(test, self._attempt(merged, gang, tracker.start))
-            stopped_at = time.monotonic()
+            stopped_at = Real.monotonic()
             try:
                 await gang.stop()
                 ended = ended._replace(attempt=self._with_causes(ended.attempt, gang, tracker, stopped_at))
@@ -62,7 +63,7 @@ class _LaunchDriver(Driver):
         """Give the ranks their task, if they wait for one."""
 
     def _with_causes(self, attempt: Attempt, gang: Gang, tracker: ExitTracker, stopped_at: float) -> Attempt:
-        """Add the errors of ranks that the user's own launcher started, and a mismatch before any of those."""
+        """Add the errors of ranks under the user's own launcher, and a mismatch before any of those."""
         raised = gang.raised_under_launcher if attempt.outcome in FAILING and not self._kind.has_ranks else []
         causes = fold(raised, self._launcher.workspace)
         failures = attempt.failures + causes if tracker.aborted else causes + attempt.failures
@@ -96,12 +97,18 @@ class ShellDriver(_LaunchDriver):
     def _last_command_file(self) -> Path:
         return self._launcher.scratch / f"last-command-{self._suite.name}"
 
+    @property
+    def _trouble_file(self) -> Path:
+        return self._launcher.scratch / f"pytest-trouble-{self._suite.name}"
+
     def _spec(self) -> GangSpec:
         command = self._suite.config.command
         if self._suite.config.junit:
             self._last_command_file.unlink(missing_ok=True)
+            self._trouble_file.unlink(missing_ok=True)
+            export = f"export {TROUBLE_VARIABLE}={shlex.quote(str(self._trouble_file))}"
             save = f'printf %s "$BASH_COMMAND" > {shlex.quote(str(self._last_command_file))}'
-            command = f"trap {shlex.quote(save)} EXIT ${{BASH:+ERR}}; {command}"
+            command = f"{export}; trap {shlex.quote(save)} EXIT ${{BASH:+ERR}}; {command}"
         return super()._spec()._replace(command=shell_command(command))
 
     def _junit_stamps(self) -> junit_files.Stamps:
@@ -111,7 +118,10 @@ class ShellDriver(_LaunchDriver):
     def _complete(self, ended: AttemptEnded, tracker: ExitTracker) -> AttemptEnded:
         attempt, code = ended.attempt, tracker.exit_codes.get(0)
         if code in _NOT_STARTED_CODES:
-            failures = (replace(f, kind=FailureKind.NOT_STARTED) if f.kind is FailureKind.EXIT else f for f in attempt.failures)
+            failures = (
+                replace(f, kind=FailureKind.NOT_STARTED) if f.kind is FailureKind.EXIT else f
+                for f in attempt.failures
+            )
             attempt = replace(attempt, failures=tuple(failures))
         ended = ended._replace(
             attempt=self._dispatcher.mark_port_conflict(self.grant, ended.test.name, attempt)
@@ -125,16 +135,16 @@ class ShellDriver(_LaunchDriver):
             suite=name, name=name, nproc=self._kind.nproc, outcome=attempt.outcome, attempts=(attempt,)
         )
         written = junit_files.written_since(self._earlier_files, self._junit_stamps(), launch)
-        ending = junit_files.Ending(code, self._reached_last_command())
+        ending = self._ending(code)
         attempt, only_known = junit_files.judge_launch(
             name, attempt, written, ending, self._dispatcher.known_failures
         )
         return ended._replace(attempt=attempt, parts=written.cases, only_known_failures=only_known)
 
-    def _reached_last_command(self) -> bool:
+    def _ending(self, code: int | None) -> junit_files.Ending:
         """`bash -e` stops at the first failure, and the tests of the later commands then never run."""
-        if not self._last_command_file.exists():  # it ended with `exec`
-            return True
-        return junit_files.ends_with(
-            self._suite.config.command, self._last_command_file.read_text(errors="replace")
-        )
+        script, file = self._suite.config.command, self._last_command_file
+        command = file.read_text(errors="replace") if file.exists() else ""  # there is none after `exec`
+        reached = junit_files.is_last_command(script, command) if command else "exec " in script
+        trouble = self._trouble_file.read_text(errors="replace") if self._trouble_file.exists() else ""
+        return junit_files.Ending(code, reached, command or script, trouble)

@@ -1,6 +1,7 @@
 """The driver of a pytest suite: it leads one gang through collection, its tests, and the session's end."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from accelci.execution.diagnosis.attempt import AttemptTracker
 from accelci.execution.diagnosis.phases import ShutdownTracker, StartTracker
@@ -9,7 +10,7 @@ from accelci.execution.diagnosis.tracking import GangEvent, MergedOutcome
 from accelci.execution.model.work import Role, Test
 from accelci.execution.state import AttemptEnded
 from accelci.execution.suites.driver import Driver
-from accelci.execution.suites.watching import listen, outcome_of, with_printed_causes
+from accelci.execution.suites.watching import are_in_collectives, listen, outcome_of, with_printed_causes
 from accelci.execution.waiting import now
 from accelci.results import Attempt, Failure, Outcome
 from accelci.worker import protocol
@@ -27,7 +28,7 @@ class PytestDriver(Driver):
         self._shutdown = ShutdownTracker(kind.processes, kind.has_ranks, self._timeout)
         self._test: AttemptTracker | None = None
         self._has_named_next = self._is_ending = False
-        async with launcher.gang(self._spec(), self.grant.lease) as self._gang:
+        async with self._watched_gang() as self._gang:
             self._gang.send(self._task())
             if not await self._collect():
                 return
@@ -54,14 +55,19 @@ class PytestDriver(Driver):
             known_digests=self._dispatcher.known_digests(suite),
         )
 
+    @property
+    def _waits_alone(self) -> Callable[[], Awaitable[bool]] | None:
+        """For a rank that collects without its peers: the check of whether it waits for them."""
+        is_alone = self._kind.role is Role.COLLECT_AS_RANK and self._kind.nproc > 1
+        return (lambda: are_in_collectives(self._gang, {0})) if is_alone else None
+
     async def _collect(self) -> bool:
         """Wait for every rank's collection, and report it. Returns whether the gang can run tests."""
         gang, grant, dispatcher = self._gang, self.grant, self._dispatcher
-        tracker = StartTracker(gang.size, self._kind.has_ranks, now(), self._timeout)
-        is_alone = self._kind.role is Role.COLLECT_AS_RANK and self._kind.nproc > 1
+        tracker = self._phase = StartTracker(gang.size, self._kind.has_ranks, now(), self._timeout)
         self.busy_gang = gang
-        waits_for_peers = await listen(gang, tracker, awaited=(lambda: {0}) if is_alone else None)
-        self.busy_gang = None
+        waits_for_peers = await listen(gang, tracker, is_futile=self._waits_alone)
+        self.busy_gang = self._phase = None
         if waits_for_peers:
             dispatcher.needs_peers(grant)
         elif tracker.needs_cold_start:
@@ -77,6 +83,7 @@ class PytestDriver(Driver):
             )
         else:
             await self._note_fixed_ports()
+            self._watch.rank_pids = {rank: each.pid for rank, each in tracker.collections.items()}
             dispatcher.collected(grant, [tracker.collections[rank] for rank in range(gang.size)])
             return True
         return False
@@ -110,7 +117,7 @@ class PytestDriver(Driver):
         if test.reruns.delay and dispatcher.is_retry(test):
             await asyncio.sleep(test.reruns.delay)
         tracker = self._test = AttemptTracker(test.name, gang.size, self._kind.has_ranks, now(), test.timeout)
-        self._has_named_next = False
+        self._phase, self._has_named_next = tracker, False
         gang.begin(test.name)
         gang.send(protocol.RunTest(test.name, dispatcher.new_dependencies(self.grant) if test.chain else ()))
         with self._running(test, gang):
@@ -118,7 +125,8 @@ class PytestDriver(Driver):
             if tracker.depends_on_peers:
                 await self._await_peers(tracker)
             merged = await outcome_of(gang, tracker, self._launcher.workspace)
-        self._test = None
+        self._test = self._phase = None
+        merged = await self._judge_calls(merged, tracker)
         if tracker.needs_cold_start:
             dispatcher.needs_cold_start(self.grant, tracker.needs_cold_start)
             self._report_shutdown(self._shutdown_so_far())
@@ -128,11 +136,27 @@ class PytestDriver(Driver):
         )
         is_usable = tracker.over and not (tracker.must_replace_gang or is_port_conflict(attempt))
         ended = AttemptEnded(test, attempt, merged.reason, merged.reports, merged.forbids_retry, is_usable)
+        ended = ended._replace(changed=tracker.changed, open_scope=tracker.open_scope)
         if is_usable:
             dispatcher.attempt_ended(self.grant, ended)
         else:
             await self._retire(ended, tracker)
         return is_usable
+
+    async def _judge_calls(self, merged: MergedOutcome, tracker: AttemptTracker) -> MergedOutcome:
+        """Fail a test for a mismatch among its collectives, or for one that it has left unmatched."""
+        merged = self._watch.judge(merged, tracker.first_trouble)
+        if not self._kind.has_ranks:
+            return merged
+        endings = tracker.endings
+        has_groups = len(endings) == tracker.size and all(ended.groups for ended in endings.values())
+        if has_groups and merged.outcome in (Outcome.PASSED, Outcome.FLAKY, Outcome.SKIPPED):
+            threaded = [rank for rank, ended in endings.items() if ended.has_threads]
+            if leftover := await self._watch.leftovers(threaded):
+                merged = MergedOutcome(Outcome.FAILED, (leftover,))
+        if merged.outcome is Outcome.FAILED or (has_groups and self._watch.has_broken_group):
+            tracker.note_out_of_step()
+        return merged
 
     def _note(self, rank: int, event: GangEvent) -> None:
         test = self._test
@@ -152,11 +176,18 @@ class PytestDriver(Driver):
             self._gang.send(protocol.NextTest(test.name if test else None))
 
     async def _await_peers(self, tracker: AttemptTracker) -> None:
-        """Wait for the other ranks after an xfail. The finished ones exit, to free any that need them."""
-        self._name_next(None)
-        self._begin_shutdown(self._dispatcher.has_failures(self._suite))
-        tracker.await_peers()
-        await listen(self._gang, tracker, self._note, lambda: set(range(tracker.size)) - tracker.finished)
+        """After an xfail or a skip, wait for the other ranks, until they can only be waiting for that one."""
+
+        async def are_blocked() -> bool:
+            remaining = set(range(tracker.size)) - tracker.finished
+            undecided = remaining - self._watch.ranks_awaiting(tracker.done_with_calls)
+            return not undecided or await are_in_collectives(self._gang, undecided)
+
+        if tracker.has_xfailed:  # the finished ranks exit, which with gloo frees any that waits for them
+            self._name_next(None)
+            self._begin_shutdown(self._dispatcher.has_failures(self._suite))
+        tracker.await_peers(now())
+        await listen(self._gang, tracker, self._note, are_blocked)
 
     async def _retire(self, ended: AttemptEnded, tracker: AttemptTracker) -> None:
         """End a gang that cannot take another test, and report the attempt once its devices are checked."""
@@ -174,7 +205,9 @@ class PytestDriver(Driver):
         finally:
             dispatcher.attempt_ended(self.grant, ended)
         self._report_shutdown(shutdown)
-        if tracker.stop_reason:
+        if not self._shutdown.is_complete and not is_port_conflict(ended.attempt):
+            dispatcher.session_cut_short(self.grant)
+        if tracker.stop_reason and not self._kind.experiment:
             merged = MergedOutcome(Outcome.FAILED, (Failure(message=tracker.stop_reason),))
             dispatcher.stop_suite(self._suite, "the suite ended at (pytest stopped)")
             dispatcher.phase_failed(
@@ -195,19 +228,20 @@ class PytestDriver(Driver):
         is_troubled = last is not None and (last.is_out_of_step or not last.over)
         if last and is_troubled:
             shutdown.allow_for(last.stuck, set(last.exit_codes), now())
-        workspace = self._launcher.workspace
-        if await listen(gang, shutdown, awaited=(lambda: shutdown.waiting_for) if is_troubled else None):
+        self._phase = shutdown
+        is_futile = (
+            (lambda: are_in_collectives(gang, shutdown.waiting_for)) if is_troubled else self._waits_alone
+        )
+        if await listen(gang, shutdown, is_futile=is_futile):
             return self._shutdown_so_far()
-        return self._attempt(await outcome_of(gang, shutdown, workspace), gang, shutdown.start)
+        merged = await outcome_of(gang, shutdown, self._launcher.workspace)
+        merged = merged if is_troubled else self._watch.judge(merged, shutdown.first_trouble)
+        return self._attempt(merged, gang, shutdown.start)
 
     def _shutdown_so_far(self) -> Attempt:
         """Return what the wide fixtures have reported, for a gang that accelci stops itself."""
         return self._attempt(self._shutdown.merge(self._launcher.workspace, None), self._gang, now())
 
     def _report_shutdown(self, attempt: Attempt) -> None:
-        if (
-            attempt.failures
-            and not is_port_conflict(attempt)
-            and not self._dispatcher.has_bad_device(self.grant)
-        ):
-            self._dispatcher.phase_failed(self._suite, "(pytest shutdown)", with_printed_causes(attempt))
+        if attempt.failures and not is_port_conflict(attempt):
+            self._dispatcher.shutdown_failed(self.grant, with_printed_causes(attempt))

@@ -1,6 +1,6 @@
 """Listens to a gang until a phase is over, and makes an attempt of what was heard."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from accelci.execution.diagnosis.failures import with_printed_cause
@@ -11,7 +11,7 @@ from accelci.execution.waiting import now
 from accelci.host.leases import Lease
 from accelci.results import FAILING, Attempt, Outcome
 
-_FIRST_LOOK_SECONDS = 1.0
+_FIRST_LOOK_SECONDS = 0.5
 _SECOND_LOOK_SECONDS = 0.5
 
 
@@ -19,31 +19,35 @@ async def listen(
     gang: Gang,
     tracker: Tracker,
     note: Callable[[int, GangEvent], None] | None = None,
-    awaited: Callable[[], set[int]] | None = None,
+    is_futile: Callable[[], Awaitable[bool]] | None = None,
 ) -> bool:
     """Pass events to `note`, or else to the tracker, until that is over or out of time.
 
-    Returns True if it stopped sooner, because each of the `awaited` ranks was twice seen in a collective.
-    Ask that only of ranks whose peers will never join them.
+    Returns True if it stopped sooner, because `is_futile` said so twice in a row.
     """
-    pause, was_blocked = _FIRST_LOOK_SECONDS, False
-    next_look = now() + pause if awaited else float("inf")
+    pause, was_futile = _FIRST_LOOK_SECONDS, False
+    next_look = now() + pause if is_futile else float("inf")
     while not tracker.over:
         if received := await gang.receive(min(tracker.deadline, next_look)):
             if note:
                 note(*received)
             else:
                 tracker.note(*received, now())
-        elif not awaited or now() >= tracker.deadline:
+        elif not is_futile or now() >= tracker.deadline:
             break
-        else:
-            in_collectives = ranks_in_collectives(await gang.stacks())
-            is_blocked = bool(awaited()) and in_collectives.issuperset(awaited())
-            if is_blocked and was_blocked:
+        elif await is_futile():
+            if was_futile:
                 return True
-            was_blocked, pause = is_blocked, pause * 2
-            next_look = now() + (_SECOND_LOOK_SECONDS if is_blocked else pause)
+            was_futile, next_look = True, now() + _SECOND_LOOK_SECONDS
+        else:
+            was_futile, pause = False, pause * 2
+            next_look = now() + pause
     return False
+
+
+async def are_in_collectives(gang: Gang, ranks: set[int]) -> bool:
+    """Whether there are such ranks, and each is in a collective. Ask only if its peers will never join it."""
+    return bool(ranks) and ranks_in_collectives(await gang.stacks()).issuperset(ranks)
 
 
 async def outcome_of(gang: Gang, tracker: Tracker, workspace: Path) -> MergedOutcome:

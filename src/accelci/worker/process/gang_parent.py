@@ -41,11 +41,6 @@ def _recorded_errors(scratch: Path) -> list[tuple[int, protocol.Error]]:
     return errors
 
 
-def _remove(path: Path) -> None:
-    with contextlib.suppress(OSError):  # another process has, or we may not
-        path.unlink()
-
-
 class GangParent:
     """Forks a gang's ranks, reports how each ends, and ends all that they leave running."""
 
@@ -75,8 +70,7 @@ class GangParent:
         finally:
             raised = _recorded_errors(scratch) if scratch else []  # before our own signals cause more
             self._sweep(unwind=bool(scratch and self._ranks))
-        for lock in leftovers.held_locks(scratch) if scratch else ():
-            _remove(lock)
+        leftovers.remove(leftovers.held_locks(scratch) if scratch else ())
         # The supervisor takes our hanging up to mean that the devices are free.
         for fd in lease:
             os.close(fd)
@@ -88,6 +82,7 @@ class GangParent:
 
     def _reap(self) -> bool:
         ended, any_left = processes.reap()
+        leftovers.remove(leftovers.openmp_files(ended))
         for pid in ended.keys() & self._ranks.keys():
             self._control.send(protocol.RankExited(self._ranks.pop(pid), ended[pid], time.monotonic()))
         return any_left
@@ -127,5 +122,4 @@ class GangParent:
             if now >= last_client + _CLEANER_SECONDS:
                 processes.send(alive, signal.SIGKILL)
             self._wakeups.wait(timeout=0.1)
-        for segment in segments:
-            _remove(segment)
+        leftovers.remove(segments | leftovers.openmp_files(sent))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +12,7 @@ from accelci.worker.process import processes
 from accelci.worker.site.accelci_hooks import HELD_LOCK
 
 # Processes that remove shared memory and semaphores once their clients have gone, and then exit.
-_CLEANERS = re.compile(r"/torch_shm_manager\b|from multiprocessing\.resource_tracker import main")
+_CLEANERS = re.compile(r"^torch_shm_manager\b|from multiprocessing\.resource_tracker import main")
 # Collective libraries unlink these once every rank has attached.
 _SEGMENT = re.compile(r" (/dev/shm/[nrh]ccl-[\w.-]+)$", re.MULTILINE)
 
@@ -23,6 +24,17 @@ def is_cleaner(pid: int) -> bool:
 def shared_segments(pids: Iterable[int]) -> set[Path]:
     """Return the collective libraries' files in /dev/shm that these processes have mapped."""
     return {Path(name) for pid in pids for name in _SEGMENT.findall(processes.read_proc(pid, "maps"))}
+
+
+def openmp_files(pids: Iterable[int]) -> set[Path]:
+    """Return the files by which LLVM's and Intel's OpenMP register these processes, until a full exit."""
+    return {Path(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}") for pid in pids}
+
+
+def remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):  # it is not there, or we may not
+            path.unlink()
 
 
 def held_locks(scratch: Path) -> set[Path]:

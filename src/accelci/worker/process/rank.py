@@ -34,7 +34,9 @@ def start(spec: protocol.StartGang, number: int, own: Sequence[int], others: Seq
     for fd in others:
         os.close(fd)
     os.setsid()
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for `&`, and we stop ranks by it
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a shell ignores it for `&`, and we stop ranks by it
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
@@ -87,7 +89,7 @@ def _run_task(channel: Channel) -> NoReturn:
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["tempdir"] = None  # it may have cached the zygote's TMPDIR
     path_watch = shadowing.PathWatch(channel)
-    sys.meta_path.insert(0, path_watch)
+    path_watch.install()
     try:
         exits.exit_process(_exit_code_of_task(channel, path_watch))
     except Exception as error:

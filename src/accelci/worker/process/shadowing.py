@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.machinery import PathFinder
+from typing import Any
 
 from accelci.worker.channel import Channel
 from accelci.worker.protocol import NeedsColdStart
@@ -66,12 +67,36 @@ def _identity(path: str) -> object:
     return status.st_dev, status.st_ino
 
 
+class _WatchedPath(list[str]):
+    """sys.path, which reports a new entry at once: it may be gone again after one import."""
+
+    def __init__(self, entries: Iterable[str] = (), on_change: Callable[[], object] = bool) -> None:
+        super().__init__(entries)
+        self._on_change = on_change
+
+    def insert(self, index: Any, entry: str) -> None:
+        super().insert(index, entry)
+        self._on_change()
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(index, value)
+        self._on_change()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return list, (list(self),)
+
+
 class PathWatch:
     """Ends a warm rank once sys.path shadows a preloaded module. It owns the entries already checked."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._checked = list(sys.path)
+
+    def install(self) -> None:
+        if _preloaded:
+            sys.meta_path.insert(0, self)
+            sys.path = _WatchedPath(sys.path, self.check)
 
     def check(self) -> None:
         if _preloaded and sys.path != self._checked:
@@ -82,5 +107,5 @@ class PathWatch:
                 Real.exit(1)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        """Check at each new import. A preloaded module's reaches no finder, so tasks check too."""
+        """Check at each new import, for code that has replaced sys.path with another list."""
         self.check()

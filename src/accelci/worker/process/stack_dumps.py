@@ -38,7 +38,9 @@ def take_activity() -> Activity:
             threads = [task.name for task in Path(f"/proc/{pid}/task").iterdir()]
             awake = [int(thread) for thread in threads if _stat(pid, f"task/{thread}/stat")[:1] != ["S"]]
             fields = _stat(pid)
-            found.append(ProcessActivity(pid, (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), awake))
+            found.append(
+                ProcessActivity(pid, (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), awake)
+            )
     return Activity(found)
 
 

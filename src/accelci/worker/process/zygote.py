@@ -19,7 +19,7 @@ from pathlib import Path
 
 from accelci.worker import uncaught
 from accelci.worker.channel import Channel
-from accelci.worker.process import exits, processes, rank, shadowing
+from accelci.worker.process import exits, leftovers, processes, rank, shadowing
 from accelci.worker.process.gang_parent import GangParent
 from accelci.worker.protocol import StartGang, ZygoteReady
 from accelci.worker.variables import noting_variables
@@ -32,8 +32,8 @@ def main(device_type: str, *preload: str) -> None:
     supervisor = Channel(os.dup(0))
     with Path(os.devnull).open() as nothing:
         os.dup2(nothing.fileno(), 0)
-    # A fork is too late to set the variables that an import has read.
-    with noting_variables() as variables, shadowing.preloading():
+    variables: set[str] = set()  # a fork is too late to set those that an import has read
+    with noting_variables(variables.add), shadowing.preloading():
         for name in preload:
             # The rank that needs the module imports it again, and reports the error.
             with contextlib.suppress(Exception):
@@ -45,6 +45,7 @@ def main(device_type: str, *preload: str) -> None:
     started = _driver_started(device_type)
     supervisor.send(ZygoteReady(_software(preload), started, sorted(variables)))
     _serve(socket.socket(fileno=os.dup(supervisor.fileno())), supervisor)
+    leftovers.remove(leftovers.openmp_files([os.getpid()]))
     os._exit(0)
 
 
@@ -67,6 +68,7 @@ def _serve(requests: socket.socket, supervisor: Channel) -> None:
     strays = False
     while True:
         ended, any_left = processes.reap()
+        leftovers.remove(leftovers.openmp_files(ended))
         # A gang's parent that was killed leaves its gang to us.
         strays |= any(ended[pid] for pid in parents & ended.keys())
         parents -= ended.keys()

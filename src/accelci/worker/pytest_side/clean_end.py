@@ -12,11 +12,18 @@ from accelci.worker.unpatched import Real
 # On cpu, the time for full collections: this much, and this share of the time since the session began.
 _FREE_SECONDS = 0.25
 _SHARE = 0.03
-_FUNCTIONS = ("is_initialized", "device_count", "current_device", "synchronize", "memory_reserved", "memory_allocated")
+_FUNCTIONS = (
+    "is_initialized",
+    "device_count",
+    "current_device",
+    "synchronize",
+    "memory_reserved",
+    "memory_allocated",
+)
 
 
 class Devices:
-    """The devices that this process has started. It keeps torch's functions from before a fixture mocks them."""
+    """The devices that this process has started. It keeps torch's functions, which fixtures may mock."""
 
     def __init__(self, stack: Stack) -> None:
         self._device_type = stack.device_type
@@ -45,7 +52,9 @@ class Devices:
     def _started(self) -> list[int]:
         """Touching any other device would start it, at a cost in its memory."""
         current, reserved = self._functions["current_device"](), self._functions.get("memory_reserved")
-        return [n for n in range(self._functions["device_count"]()) if n == current or (reserved and reserved(n))]
+        return [
+            n for n in range(self._functions["device_count"]()) if n == current or (reserved and reserved(n))
+        ]
 
 
 class Garbage:
@@ -60,7 +69,12 @@ class Garbage:
 
     def release(self, wide_fixture_ended: bool) -> None:
         """Collect the young objects, which is cheap. Collect all if older ones may have become garbage."""
-        for name in ("last_exc", "last_type", "last_value", "last_traceback"):  # pytest keeps a failure's frames
+        for name in (
+            "last_exc",
+            "last_type",
+            "last_value",
+            "last_traceback",
+        ):  # pytest keeps a failure's frames
             vars(sys).pop(name, None)
         may_be_old = wide_fixture_ended or _promotions() != self._promotions
         gc.collect(1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,17 @@ class _SysWithCache:
 
 def cache_rewritten_modules_in(directory: Path) -> None:
     vars(rewrite)["sys"] = _SysWithCache(directory)
+
+
+def is_importing_tests() -> bool:
+    """Whether the innermost import under way is that of a test module or a conftest."""
+    frames = (
+        frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>"
+    )
+    module = next(frames, None)
+    return module is not None and isinstance(
+        module.f_globals.get("__loader__"), rewrite.AssertionRewritingHook
+    )
 
 
 def silence_terminal(config: pytest.Config) -> None:

@@ -19,6 +19,7 @@ from accelci.worker.pytest_side.loop import TestLoop
 from accelci.worker.pytest_side.options import EACH, run_pytest
 from accelci.worker.pytest_side.plugin import PLACE, Place
 from accelci.worker.pytest_side.reports import describe_collection
+from accelci.worker.registry import RANK_VARIABLES
 from accelci.worker.unpatched import Real, print_error
 from accelci.worker.variables import noting_variables
 
@@ -56,8 +57,15 @@ class Driver:
         self._warnings: set[str] = set()
         self._problems: list[protocol.CollectionProblem] = []
         self._noting = contextlib.ExitStack()
-        self._variables = self._noting.enter_context(noting_variables())
+        self._variables: set[str] = set()
+        self._own_variables: set[str] = set()
+        self._noting.enter_context(noting_variables(self._note_variable))
         self._children = resource.getrusage(resource.RUSAGE_CHILDREN)
+
+    def _note_variable(self, name: str) -> None:
+        self._variables.add(name)
+        if RANK_VARIABLES.fullmatch(name) and compat.is_importing_tests():
+            self._own_variables.add(name)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -150,6 +158,7 @@ class Driver:
             options=self._options,
             problems=tuple(self._problems),
             variables=tuple(sorted(self._variables)),
+            own_variables=tuple(sorted(self._own_variables)),
             ran_children=resource.getrusage(resource.RUSAGE_CHILDREN) != self._children,
             pid=Real.getpid(),
         )

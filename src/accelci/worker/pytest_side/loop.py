@@ -6,6 +6,7 @@ import shutil
 import threading
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -16,8 +17,8 @@ from accelci.worker.failure_kinds import FailureKind
 from accelci.worker.process.shadowing import PathWatch
 from accelci.worker.pytest_side import compat, third_party
 from accelci.worker.pytest_side.clean_end import Devices, Garbage
-from accelci.worker.pytest_side.settings import Settings
 from accelci.worker.pytest_side.reports import describe_failure, describe_report
+from accelci.worker.pytest_side.settings import Settings
 from accelci.worker.pytest_side.teardown import Teardown
 from accelci.worker.unpatched import Real, print_error
 
@@ -98,8 +99,11 @@ class TestLoop:
         compat.forget_passed(item)
         regrouped = self._group is not None and runtime.default_group() is not self._group
         unfit = not self._leave_devices_clean(running) or regrouped or bool(stop_reason)
-        ended = protocol.TestEnded(running.name, running.take_reports(), unfit, stop_reason, runtime.group_counts())
+        ended = protocol.TestEnded(
+            running.name, running.take_reports(), unfit, stop_reason, runtime.group_counts()
+        )
         ended.has_threads, ended.changed = threading.active_count() > 1, self._settings.changed()
+        ended.open_scope = self._teardown.open_scope
         self._running = None
         self._channel.send(ended)
 
@@ -109,15 +113,21 @@ class TestLoop:
             self._channel.send(protocol.Synchronising(running.name, running.take_reports()))
             try:
                 self._devices.synchronise()
-            except Exception as error:  # after a device-side assert, every later call in the process fails too
+            except (
+                Exception
+            ) as error:  # after a device-side assert, every later call in the process fails too
                 if not running.has_failed:
                     summary, _, detail = f"{type(error).__name__}: {error}".partition("\n")
                     message = f"its device failed after the test had returned: {summary}"
                     failure = protocol.Error(FailureKind.ERROR, Real.monotonic(), message, detail)
-                    running.unsent.append(protocol.Report(protocol.ReportOutcome.FAILED, "teardown", error=failure))
+                    running.unsent.append(
+                        protocol.Report(protocol.ReportOutcome.FAILED, "teardown", error=failure)
+                    )
                 return False
         following = running.following
-        self._garbage.release(wide_fixture_ended=following is not None and following.parent is not running.item.parent)
+        self._garbage.release(
+            wide_fixture_ended=following is not None and following.parent is not running.item.parent
+        )
         return True
 
     def _choose_next_item(self, item: pytest.Item, proposed: pytest.Item | None) -> pytest.Item | None:
@@ -158,10 +168,18 @@ class TestLoop:
             return  # a hook's own report. If it failed, the exit status says so.
         self._failed_reports += report.failed and not hasattr(report, "wasxfail")  # as pytest counts
         running.has_failed |= report.failed or (report.skipped and hasattr(report, "wasxfail"))
-        kind = FailureKind.SHARED_TEARDOWN if self._teardown.is_of_wide_fixture(report) else FailureKind.ERROR
+        kind = FailureKind.SETUP if report.when == "setup" else FailureKind.ERROR
+        kind = FailureKind.SHARED_TEARDOWN if self._teardown.is_of_wide_fixture(report) else kind
         running.unsent.append(describe_report(report, running.item, kind, self._serialise))
         if not report.passed or len(running.unsent) >= _MAX_UNSENT_REPORTS:
             self._channel.send(protocol.Reports(running.name, running.take_reports()))
+
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        self._teardown.note_fixture_ended(fixturedef)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> None:
+        self._teardown.note_fixture(fixturedef)
 
     def shared_directory(self) -> Path:
         """Return an empty folder that all ranks of the running test share."""

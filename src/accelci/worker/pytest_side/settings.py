@@ -44,10 +44,14 @@ class Settings:
         before, self._values = self._values, self._read()
         variables, self._variables = self._variables, self._read_variables()
         changes = [
-            f"{name} ({before[name]} to {value})" for name, value in self._values.items() if before.get(name, value) != value
+            f"{name} ({before[name]} to {value})"
+            for name, value in self._values.items()
+            if before.get(name, value) != value
         ]
         if variables != self._variables:
-            names = {name for name, _ in variables.items() ^ self._variables.items()} - {b"PYTEST_CURRENT_TEST"}
+            names = {name for name, _ in variables.items() ^ self._variables.items()} - {
+                b"PYTEST_CURRENT_TEST"
+            }
             changes += sorted(f"${name.decode(errors='replace')}" for name in names)
         return tuple(changes[:_MAX_CHANGES])
 
@@ -57,7 +61,10 @@ class Settings:
     @staticmethod
     def _read() -> dict[str, str]:
         torch, values = sys.modules.get("torch"), {}
-        for name, read in [("the working directory", lambda _: Real.getcwd()), *(_SETTINGS.items() if torch else ())]:
+        for name, read in [
+            ("the working directory", lambda _: Real.getcwd()),
+            *(_SETTINGS.items() if torch else ()),
+        ]:
             try:
                 values[name] = str(read(torch))
             except Exception as error:  # this torch lacks it, or a test has broken it

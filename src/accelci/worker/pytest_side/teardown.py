@@ -7,12 +7,25 @@ reason must not fail the test before it, nor be excused by that test's xfail mar
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
 
+from accelci.worker.protocol import Scope
 from accelci.worker.pytest_side import compat
+from accelci.worker.unpatched import Real
+
+# They ask for `request`, but have no teardown.
+_OF_PYTEST = (
+    "pytestconfig",
+    "tmp_path_factory",
+    "tmpdir_factory",
+    "record_testsuite_property",
+    "worker_id",
+    "testrun_uid",
+)
 
 
 class Teardown:
@@ -26,6 +39,24 @@ class Teardown:
         self._in_order: dict[Any, bool] = {}
         self._switching: list[Any] = []  # those that the running test's set-up will tear down
         self._wide_fixture_failed = False
+        self._with_teardown: set[Any] = (
+            set()
+        )  # the wide fixtures that are set up, and will run code as they end
+        self._pid = Real.getpid()
+
+    @property
+    def open_scope(self) -> Scope:
+        """How far back the tests go whose leftovers a pending teardown may check."""
+        scopes = {fixture.scope for fixture in self._with_teardown}
+        return Scope.SESSION if scopes & {"session", "package"} else Scope.FILE if scopes else Scope.NONE
+
+    def note_fixture(self, fixture: Any) -> None:
+        may_clean_up = inspect.isgeneratorfunction(fixture.func) or "request" in fixture.argnames
+        if fixture.scope != "function" and may_clean_up and fixture.argname not in _OF_PYTEST:
+            self._with_teardown.add(fixture)
+
+    def note_fixture_ended(self, fixture: Any) -> None:
+        self._with_teardown.discard(fixture)
 
     def before_test(self, item: pytest.Item) -> Iterator[pytest.TestReport]:
         """End the fixtures whose parameter changes, unless plain pytest would here. Yields the failures."""
@@ -57,7 +88,7 @@ class Teardown:
     def _within_test(self, following: Any) -> None:
         """End the test's own fixtures, then the wider ones that plain pytest would end here too."""
         item = self._item
-        if item is None:
+        if item is None or Real.getpid() != self._pid:  # a plugin's fork ends all fixtures, since it exits
             self._end_all_but(following)
             return
         ancestors = item.listchain()

@@ -1,6 +1,6 @@
-"""Hooks into torch, in every Python process of a gang: the log of collectives, and the notes on build locks.
+"""Hooks in every Python process of a gang: they log collectives, and note build locks and pytest's end.
 
-Every interpreter that a test starts imports this, so it stays small, and waits until torch is imported.
+Every interpreter that a test starts imports this, so it stays small, and waits for those modules' import.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # Names the folder for the logs of collectives. It is unset for a suite with `watch: false`.
 CALLS_VARIABLE = "ACCELCI_CALLS"
+# Names the file in which a `junit` command's pytest says that it did not end in the usual way.
+TROUBLE_VARIABLE = "ACCELCI_PYTEST_TROUBLE"
 # In the gang's scratch folder: a link to each lock that is held, and to the one that each process waits for.
 HELD_LOCK, AWAITED_LOCK = "held-lock-", "awaited-lock-"
 
@@ -59,8 +61,11 @@ def _after_import(name: str, then: Callable[[Any], None]) -> None:
 
 def install(scratch: str) -> None:
     _after_import("torch.utils.file_baton", lambda module: _note_locks(module.FileBaton, scratch))
+    trouble = os.environ.get(TROUBLE_VARIABLE)
+    if trouble and "PYTEST_CURRENT_TEST" not in os.environ:  # or it is a pytest that a test has started
+        _after_import("_pytest.main", lambda module: _note_pytests_end(module, trouble))
     folder = os.environ.get(CALLS_VARIABLE)
-    if folder and sys.version_info >= (3, 9):  # noqa: UP036 - a test may start any interpreter
+    if folder and sys.version_info >= (3, 9):
         _after_import("torch.distributed.distributed_c10d", lambda module: _watch_groups(module, folder))
 
 
@@ -83,6 +88,40 @@ def _watch_groups(c10d: Any, folder: str) -> None:
         return create_group(folder, lambda: unwatched(*values, **keywords), dict(arguments))
 
     c10d._new_process_group_helper = create
+
+
+def _note_pytests_end(main: Any, path: str) -> None:
+    """Neither a JUnit file nor exit code 1 shows that a session stopped early, or that a hook raised."""
+    wrap_session = main.wrap_session
+    sessions: list[object] = []
+
+    def note(text: str) -> None:
+        with open(path, "w") as file:
+            file.write(text)
+
+    def noting(config: Any, run: Any) -> Any:
+        def run_to_end(config: Any, session: Any) -> Any:
+            try:
+                return run(config, session)
+            except BaseException as error:
+                note(f"stopped early ({type(error).__name__})")
+                raise
+
+        if sessions:  # one that a test runs in this process
+            return wrap_session(config, run)
+        sessions.append(config)
+        try:
+            status = wrap_session(config, run_to_end)
+        except Exception as error:
+            note(f"raised {type(error).__name__} as it ended")
+            raise
+        finally:
+            sessions.pop()
+        if status not in (0, 1, 5) and not os.path.exists(path):
+            note(f"ended with status {int(status)}")
+        return status
+
+    main.wrap_session = noting
 
 
 def _note_locks(baton: Any, scratch: str) -> None:
