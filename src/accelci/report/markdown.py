@@ -151,6 +151,8 @@ class _Page:
         facts = [f"**{words(cause.contrast, 400)}.**"] if cause.contrast else []
         if failure.path:
             facts.append(f"At {code(f'{failure.path}:{failure.line}')}.")
+        if case.reason:
+            facts.append(f"{prose(case.reason[0].upper() + case.reason[1:], 600)}.")
         config = self._report.plan.config if self._report.plan else ""
         command = wording.reproduce(hit, config)
         parts = [
