@@ -22,6 +22,12 @@ SHADOWED = {
     "beside-script": ({**SCRIPT, "script": "tools/main.py"}, "tools", {"tools/main.py": CHECK}),
     "module": ({**SCRIPT, "script": "-m tools.main"}, ".", {"tools/main.py": CHECK}),
     "in-script": (SCRIPT, "lib", {"main.py": f"{INSERT}; {CHECK}"}),
+    "briefly": (SCRIPT, "lib", {"main.py": f"{INSERT}; {CHECK}; del sys.path[0]"}),
+    "briefly-by-slice": (
+        pytest_in(".", nproc=1),
+        "lib",
+        {"test_it.py": f"import sys; sys.path[:0] = ['lib']; {CHECK}; sys.path.pop(0)\ndef test_it(): ..."},
+    ),
     # Python does not look in a script's working directory, nor past the installed copy.
     "not-cwd": ({**SCRIPT, "script": "tools/main.py"}, ".", {"tools/main.py": CHECK}),
     "not-appended": (SCRIPT, "lib", {"main.py": f"import sys; sys.path.append('lib'); {CHECK}"}),

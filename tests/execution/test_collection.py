@@ -121,3 +121,28 @@ def test_shards_agree_on_a_test_that_only_one_width_collects(project):
     assert len(names) == len(set(names)) == 9
     assert all(result.cases and result.collected["unit"].whole.count == 9 for result in results)
     assert project.accelci("gate", "shards").code == 0
+
+
+def test_a_test_or_an_import_error_that_only_a_smaller_width_has_is_found(project):
+    def only_if(condition, width):
+        return f"if {condition}:\n    @ranks({width})\n    def test_narrow(): assert 0\n"
+
+    widest = "@ranks(4)\ndef test_widest(): ...\n"
+    modules = {
+        "uneven": (widest, only_if("world() == 3", 3)),
+        "counted": (widest, only_if("device.count() == 2", 2)),
+        "no-other-marker": (PLAIN, only_if("world() == 2", 2)),
+        "broken": (widest, "if world() != 3: pytest.skip(allow_module_level=True)\nfrom os import gone"),
+    }
+    for name, (other, narrow) in modules.items():
+        project.write(f"{name}/test_other.py", other, HEADER)
+        project.write(f"{name}/test_narrow.py", narrow, HEADER)
+    project.configure(
+        4, **{name: pytest_in(name, nproc=[1] * (modules[name][0] is PLAIN)) for name in modules}
+    )
+    assert outcomes_by_suite(project.run()) == {
+        "uneven": {"test_widest": "passed", "test_narrow": "failed"},
+        "counted": {"test_widest": "passed", "test_narrow": "failed"},
+        "no-other-marker": {"test_plain": "passed", "test_narrow": "failed"},
+        "broken": {"test_widest": "passed", "test_narrow.py": "failed"},
+    }

@@ -191,3 +191,107 @@ def test_a_peers_late_failure_counts_against_an_xfail_that_names_its_exception(p
     assert [(f.ranks, f.message) for f in run.case("test_late").failures] == [
         ((1,), "IndexError: another bug")
     ]
+
+
+def test_a_slow_peer_is_heard_after_another_ranks_xfail_or_skip(project):
+    samples = {
+        "unexcused": ("xfail(os.environ['RANK'] == '1', reason='one card')", "raise KeyError(f'on {rank}')"),
+        "crashes": ("xfail", "assert rank == 0; os.kill(os.getpid(), signal.SIGKILL)"),
+        "skips": ("nproc(2)", "pytest.skip('no weights')"),
+        "fails": ("nproc(2)", "assert rank, 'no skip here'; pytest.skip()"),
+    }
+    text = "from accelci.execution.diagnosis.tracking import PEER_GRACE_SECONDS\n"
+    text += "pytestmark = pytest.mark.nproc(2)\n"
+    for name, (marker, body) in samples.items():
+        text += f"@pytest.mark.{marker}\ndef test_{name}(rank):\n"
+        text += f"    time.sleep((PEER_GRACE_SECONDS + 1.2) * (rank == 0)); {body}\n"
+    project.tests(text)
+    project.configure(8, **{name: pytest_in(".", f"-k test_{name}", timeout=60) for name in samples})
+    run = project.run()
+    outcomes = {name: run.outcomes[f"test_{name}"] for name in samples}
+    assert outcomes == dict.fromkeys(samples, "failed") | {"skips": "skipped"}
+    red = red_suites(run)
+    assert "on 0" in red["unexcused"] and "SIGKILL" in red["crashes"] and "no skip here" in red["fails"]
+
+
+def test_a_strict_xfail_that_passes_fails_although_its_teardown_xfails(project):
+    project.tests(
+        """
+        @pytest.fixture
+        def handle():
+            yield
+            raise OSError("cannot close")
+
+        @pytest.mark.xfail(strict=True)
+        def test_single(handle): ...
+
+        @pytest.mark.nproc(2)
+        @pytest.mark.xfail(strict=True)
+        def test_ranks(handle): ...
+        """
+    )
+    project.configure(unit=pytest_in(".", nproc=1))
+    run = project.run()
+    assert run.outcomes == {"test_single": "failed", "test_ranks": "failed"}
+    assert all("XPASS" in case.failures[0].message for case in run.result.cases)
+
+
+def test_a_job_whose_known_failures_all_fail_in_set_up_has_run_no_test(project):
+    project.tests(
+        """
+        @pytest.fixture
+        def dataset(): raise FileNotFoundError("not mounted")
+
+        def test_single(dataset): ...
+        @pytest.mark.nproc(2)
+        def test_ranks(a_misspelt_fixture): ...
+        """
+    )
+    project.configure(unit=pytest_in(".", nproc=1), top={"known-failures": {"cpu": "test_it.py"}})
+    run = project.run()
+    assert (run.code, run.result.verdict()) == (1, Verdict.NO_TESTS)
+
+
+def test_known_failures_excuse_a_command_only_if_its_shell_ran_all_of_it(project):
+    for folder, name in {"cpp": "listed", "python": "new"}.items():
+        project.write(
+            f"{folder}/report", f'<testsuite><testcase name="{name}"><failure/></testcase></testsuite>'
+        )
+        project.write(f"{folder}/check", "cp report $OUT; exit 1")
+    green = {
+        "branch": "if [ -f check ]; then sh check; fi",
+        "to-stderr": "sh check >&2",
+        "timed": "time sh check",
+        "subshell": "(cd . && sh check)",
+        "replaced": "exec sh check",
+    }
+    red = {
+        "same-twice": "sh check\ncd ../python\nsh check",
+        "two-in-subshell": "(sh check && cd ../python && sh ./check)",
+        "two-in-child": "sh -ec 'sh check; cd ../python; sh ./check'",
+        "other-code": "cp report $OUT; sh -c 'exit 4'",
+    }
+    suites = {
+        name: {"run": f"export OUT={name}.xml; cd cpp\n{command}", "nproc": 1, "junit": f"*/{name}.xml"}
+        for name, command in (green | red).items()
+    }
+    project.configure(top={"known-failures": {"cpu": "*listed"}}, **suites)
+    assert red_suites(project.run()).keys() == red.keys()
+
+
+def test_known_failures_excuse_a_command_only_if_its_pytest_ran_to_its_end(project):
+    project.write("test_it.py", "def test_listed(): assert 0\ndef test_later(): ...")
+    hook = "import pytest\n@pytest.hookimpl(trylast=True)\ndef pytest_sessionfinish(): raise OSError('audit')"
+    project.write("audit.py", hook)
+    options = {"whole": "", "first-failure": "--maxfail=1", "hook": "-p audit"}
+    pytest = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest"
+    suites = {
+        name: {
+            "run": f"{pytest} {more} --junitxml={name}.xml &> {name}.log",
+            "nproc": 1,
+            "junit": f"{name}.xml",
+        }
+        for name, more in options.items()
+    }
+    project.configure(top={"known-failures": {"cpu": "*listed"}}, **suites)
+    assert red_suites(project.run()).keys() == {"first-failure", "hook"}

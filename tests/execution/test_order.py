@@ -185,3 +185,32 @@ def test_every_process_shuffles_with_the_same_seed(project):
         seeds = (project.path / "seeds").read_text().split()
         assert len(seeds) >= 4 and len(set(seeds)) == 1
         (project.path / "seeds").unlink()
+
+
+def test_shards_that_shuffle_differently_agree_on_where_a_group_runs(project):
+    project.write(
+        "conftest.py",
+        """
+        import os
+        def pytest_collection_modifyitems(items):
+            turn = int(os.environ["TURN"])
+            items[:] = items[turn:] + items[:turn]
+        """,
+    )
+    for name in "abcd":
+        project.tests("@pytest.mark.xdist_group('cache')\ndef test_it(): ...", f"test_{name}.py")
+    targets = {"cpu": {"runs-on": "any", "devices": 1, "shards": 2}}
+    project.configure(unit=pytest_in(".", nproc=1), top={"targets": targets})
+    # The recorded durations put test_a.py in one shard, and test_b.py in the other.
+    seconds = {"1 test_a.py::test_it": 90, "1 test_b.py::test_it": 80}
+    timings = project.write("timings.json", json.dumps({"seconds": {"cpu": {"unit": seconds}}}))
+    counts = []
+    for index in (1, 2):
+        job = json.dumps({"id": f"cpu@{index}of2", "target": "cpu", "shard": {"index": index, "count": 2}})
+        project.out = project.path / "shards" / str(index)
+        run = project.run(
+            "--job", job, "--out", project.out, "--timings", timings, env={"TURN": str(index - 1)}
+        )
+        counts.append(len(run.result.cases))
+    assert sorted(counts) == [0, 4]
+    assert project.accelci("gate", "shards").code == 0

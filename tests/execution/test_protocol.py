@@ -178,3 +178,28 @@ def test_the_debug_log_has_the_messages_and_decisions_and_no_secret(project, tmp
     assert any("<unit pytest ranks x2>" in line for line in decisions)
     assert any("test_logged" in line and "passed" in line for line in decisions)
     assert "hunter2" not in log + run.output
+
+
+def test_deadlines_hold_under_plain_pytest_after_a_fixture_has_stopped_the_clock(project):
+    project.tests(
+        """
+        from unittest import mock
+
+        @pytest.fixture(scope="session", autouse=True)
+        def stopped_clock():
+            with mock.patch("time.monotonic", return_value=7.0), mock.patch("time.time", return_value=7.0):
+                yield
+
+        @pytest.mark.xdist_group("in order")
+        def test_here(): ...
+
+        @pytest.mark.xdist_group("in order")
+        @pytest.mark.nproc(2)
+        def test_on_ranks(rank):
+            assert rank == 0, "the real failure"
+            time.sleep(600)
+        """
+    )
+    run = project.pytest("-p", "no:cacheprovider")
+    assert run.code == 1
+    assert "the real failure" in run.output and "1 failed, 1 passed" in run.output

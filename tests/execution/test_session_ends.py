@@ -148,3 +148,108 @@ def test_a_native_crash_at_exit_counts_and_accelcis_own_group_causes_none(projec
         crashing, True
     )
     assert outcomes_by_suite(run)["sound"] == {"test_sound": "passed"}
+
+
+# How the teardown starts, which ranks leave something for it to find, and the excused test that follows.
+CUT_SHORT = {
+    "barrier": ("dist.barrier()", "rank == 0", "assert rank; dist.recv(torch.ones(1), 1)"),
+    "slow-peer": ("", "rank == 0", "time.sleep(1.5 * (rank == 0)); assert 0"),
+    "own-pipe": ("if handles: raise BrokenPipeError(32, 'Broken pipe: handles')", "True", "assert 0"),
+    "sound": ("dist.barrier()", "False", "assert rank; dist.recv(torch.ones(1), 1)"),
+}
+
+
+def test_a_teardown_that_an_excused_failure_cuts_short_still_counts(project):
+    for name, (teardown, leaks, excused) in CUT_SHORT.items():
+        text = f"""
+            pytestmark = pytest.mark.nproc(2)
+
+            @pytest.fixture(scope="session")
+            def handles():
+                handles = []
+                yield handles
+                {teardown}
+                assert not handles, "handles are open"
+
+            def test_opens(handles, rank): handles.extend([1] * ({leaks}))
+            @pytest.mark.xfail
+            def test_excused(rank): {excused}
+            def test_last(): ...
+        """
+        project.tests(text, f"{name}/test_it.py")
+    project.configure(8, **{name: pytest_in(name, timeout=60) for name in CUT_SHORT})
+    run = project.run()
+    red = red_suites(run)
+    assert {suite: "handles" in text for suite, text in red.items()} == dict.fromkeys(
+        CUT_SHORT.keys() - {"sound"}, True
+    )
+    assert outcomes_by_suite(run)["sound"] == {
+        "test_opens": "passed",
+        "test_excused": "xfailed",
+        "test_last": "passed",
+    }
+
+
+# Stands in for pytest-forked.
+FORKING = """
+    import os, pickle, pytest
+    from _pytest.runner import runtestprotocol
+
+    def pytest_runtest_protocol(item):
+        read, write = os.pipe()
+        if not os.fork():
+            os.write(write, pickle.dumps([each._to_json() for each in runtestprotocol(item, log=False)]))
+            os._exit(0)
+        os.wait()
+        for data in pickle.loads(os.read(read, 2**16)):
+            item.ihook.pytest_runtest_logreport(report=pytest.TestReport._from_json(data))
+        return True
+"""
+
+
+def test_a_teardown_counts_after_a_cold_restart_and_in_a_plugins_fork(project):
+    text = """
+        @pytest.fixture(scope="{scope}")
+        def handles():
+            handles = []
+            yield handles
+            assert not handles, "handles are open"
+
+        def test_opens(handles): handles.append(1)
+        def test_own_copy(monkeypatch): monkeypatch.syspath_prepend("third_party")
+        def test_last(): ...
+    """
+    scopes = {"module": "module", "session": "session", "forked": "module"}
+    for folder, scope in scopes.items():
+        project.tests(text.format(scope=scope), f"{folder}/test_it.py")
+    for folder in ("module", "session"):
+        project.write(f"{folder}/third_party/typing_extensions.py", "")
+    project.write("forked/conftest.py", FORKING)
+    project.configure(**{folder: pytest_in(folder, nproc=1) for folder in scopes})
+    red = red_suites(project.run())
+    assert {suite: "handles are open" in text for suite, text in red.items()} == dict.fromkeys(scopes, True)
+
+
+def test_the_hooks_of_a_process_that_only_collected_fail_a_suite_only_if_no_test_ran(project):
+    guard = """
+        called = []
+        def pytest_runtest_call(item): called.append(item)
+        def pytest_sessionfinish(session): session.exitstatus = session.exitstatus if called else 1
+    """
+    gathers = """
+        def pytest_sessionfinish():
+            if os.environ.get("WORLD_SIZE", "1") != "1":
+                dist.all_reduce(torch.ones(1))
+    """
+    for folder, conftest in {"guard": guard, "gathers": gathers, "idle": guard}.items():
+        project.tests(conftest, f"{folder}/conftest.py")
+        width = 4 if folder == "idle" else 2
+        project.tests(f"@pytest.mark.nproc({width})\ndef test_it(): ...", f"{folder}/test_it.py")
+    project.configure(
+        3, guard=pytest_in("guard"), gathers=pytest_in("gathers"), idle=pytest_in("idle", nproc=1)
+    )
+    assert outcomes_by_suite(project.run()) == {
+        "guard": {"test_it": "passed"},
+        "gathers": {"test_it": "passed"},
+        "idle": {"test_it": "not-run", "(pytest shutdown)": "failed"},
+    }

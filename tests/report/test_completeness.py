@@ -10,6 +10,8 @@ from support.github.flow import accelci
 from support.results import case, failed, job, passed, shard, skipped
 from support.tools import git
 
+from accelci.config import load_config
+from accelci.config.digests import suite_digests
 from accelci.job import Shard
 from accelci.plan.model import Job, Plan
 from accelci.report.baseline import Baseline
@@ -88,6 +90,29 @@ def test_a_whole_run_answers_beside_a_green_part_and_after_a_red_one(why):
 
     assert judge(green(), PARTS[why](green)).exit_code == 0
     assert judge(PARTS[why](red), green()).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("ops", "answers"),
+    [
+        ("{pytest: ops}", True),
+        ("{warm: true, pytest: ops}", True),
+        ("{pytest: ops -m smoke}", False),
+        ("{pytest: ops, nproc: 1}", False),
+        ("{pytest: ops, env: {QUICK: '1'}}", False),
+        ("{run: 'true', nproc: 1}", False),
+    ],
+)
+def test_a_result_answers_only_if_its_config_defined_the_suites_alike(ops, answers):
+    configure()
+    other = Path("other.yml")
+    other.write_text(Path("accelci.yml").read_text().replace("{pytest: ops}", ops))
+    definitions = suite_digests(load_config(other))
+
+    done = judge(green(definitions=definitions))
+
+    assert (done.exit_code == 0, "another config" not in done.output) == (answers, answers)
+    assert (judge(red(), green(definitions=definitions)).exit_code == 0) == answers
 
 
 def test_the_report_says_which_partial_runs_it_set_aside():

@@ -27,6 +27,7 @@ CONFLICTS = {
     "printed last": exited(f"ValueError: caught earlier\n{TAKEN}\n"),
     "in colour, under make": exited(f"\x1b[31m{TAKEN}\x1b[0m\nmake[1]: *** [test] Error 1\n"),
     "before a warning": exited(f"{TAKEN}\nwarning: failed to clean up\n"),
+    "before Python's warning": exited(f"{TAKEN}\nio.py:4: ResourceWarning: failed to close a file\n"),
     "under torchrun": exited(f"{STORE.format(29500)}\n{TORCHRUN}"),
     "of a child": raised("CalledProcessError: 'serve' returned non-zero exit status 1", TAKEN),
 }
@@ -36,6 +37,7 @@ OTHERS = {
     "printed before a hang": attempt(Outcome.TIMED_OUT, FailureKind.TIMEOUT, printed=TAKEN),
     "printed before another error": exited(f"{TAKEN}\nRuntimeError: shapes differ\n"),
     "only a warning": exited("WARNING: profiler: address already in use\n"),
+    "Python's warning": exited("ValueError: no rows\nui.py:8: UserWarning: address already in use\n"),
     "torch's warning": exited("[W101 socket.cpp:464] failed to bind (errno: 98 - Address already in use)\n"),
     "another error under torchrun": exited(f"{TAKEN}\nKeyError: 'lr'\n{TORCHRUN}"),
     "the port that accelci gave it": raised(STORE.format(OWN_PORT)),

@@ -45,6 +45,7 @@ NEVER_EXCUSED = {
     "a child's abort": {"ending": Ending(134, True)},
     "a missing command": {"ending": Ending(127, True)},
     "commands left out": {"ending": Ending(1, False)},
+    "a pytest that stopped early": {"ending": Ending(1, True, "pytest", "stopped early (Failed)")},
     "a rank's exception": {"tried": attempt(Outcome.FAILED, FailureKind.ERROR, FailureKind.EXIT)},
     "-x": printing("\x1b[31m!!!!!!!! stopping after 1 failures !!!!!!!!\x1b[0m"),
     "pytest's own crash": printing("INTERNALERROR> KeyError: 'x'"),
@@ -62,6 +63,20 @@ def test_a_command_whose_only_failures_are_known_needs_no_entry_of_its_own():
 @pytest.mark.parametrize("trouble", NEVER_EXCUSED)
 def test_no_entry_excuses(trouble, entries):
     assert not is_green(entries, **NEVER_EXCUSED[trouble])
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "means_failed_tests"),
+    [
+        ("ctest -j4", 8, True),
+        ("make check", 2, True),
+        ("bazel test", 3, True),
+        ("pytest", 2, False),
+        ("./t", 8, False),
+    ],
+)
+def test_a_tests_entry_excuses_only_the_tools_exit_code_for_failed_tests(command, code, means_failed_tests):
+    assert is_green(["*Known"], ending=Ending(code, True, command)) == means_failed_tests
 
 
 def test_an_exit_code_that_no_failure_explains_needs_the_suites_entry():
@@ -100,6 +115,12 @@ def test_only_files_that_the_launch_wrote_count_and_each_once(tmp_path):
         ("cd build && ctest;", "ctest", True),
         ("ctest -L a\nctest -L b", "ctest -L a", False),
         ("ctest && ./more", "ctest", False),
+        ("cd a; ctest; cd ../b; ctest", "ctest", False),
+        ("if [ -d a ]; then\n  ctest\nfi", "ctest", True),
+        ("ctest >&2", "ctest 1>&2", True),
+        ("(cd a && ctest)", "( cd a && ctest )", True),
+        ("(ctest -L a && ctest -L b)", "( ctest -L a && ctest -L b )", False),
+        ("bash -ec 'ctest -L a; ctest -L b'", "bash -ec 'ctest -L a; ctest -L b'", False),
     ],
 )
 def test_whether_the_shell_reached_its_last_command(script, command, is_last):

@@ -28,7 +28,7 @@ def test_a_test_that_only_a_later_listing_has_follows_its_predecessor():
 
 
 @given(st.lists(st.frozensets(st.sampled_from("pqrstu"), max_size=2), max_size=8))
-def test_a_chain_is_all_tests_that_keys_connect_and_is_named_after_its_first(keys):
+def test_a_chain_is_all_tests_that_keys_connect_and_has_the_least_of_their_names(keys):
     def first_connected(own):
         for _ in keys:
             own = own.union(*(other for other in keys if other & own))
@@ -36,6 +36,15 @@ def test_a_chain_is_all_tests_that_keys_connect_and_is_named_after_its_first(key
 
     items = [Item(f"a.py::{n}", 2, order_keys=tuple(sorted(own))) for n, own in enumerate(keys)]
     assert chains(items) == list(map(first_connected, keys))
+
+
+@given(st.lists(st.frozensets(st.sampled_from("pqr"), max_size=2), max_size=8), st.data())
+def test_no_shuffle_renames_a_chain(keys, data):
+    items = [Item(f"{n % 3}.py::{n}", n % 2, order_keys=tuple(sorted(own))) for n, own in enumerate(keys)]
+    shuffled = data.draw(st.permutations(items))
+    assert dict(zip((each.name for each in shuffled), chains(shuffled), strict=True)) == dict(
+        zip((each.name for each in items), chains(items), strict=True)
+    )
 
 
 def test_a_files_unmarked_tests_join_a_chain_together_and_its_marked_ones_do_not():
