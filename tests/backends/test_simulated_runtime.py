@@ -45,6 +45,12 @@ assert layer.weight.grad is not None
 with raises(RuntimeError, match="ordinal"):
     torch.zeros(1, device=torch.device(kind, 3))
 
+before = module.memory_allocated()
+block = torch.zeros(256, device=device)
+assert (module.memory_allocated(1), module.memory_reserved(0)) == (before + 1024, 0)
+del block
+assert module.memory_allocated() == before <= module.memory_reserved() - 1024
+
 if (child := os.fork()) == 0:
     with raises(RuntimeError, match="forked"):
         torch.ones(1, device=device)

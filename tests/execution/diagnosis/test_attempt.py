@@ -30,6 +30,7 @@ PASSES = life(CALLED)
 SKIPS = life(Report(ReportOutcome.SKIPPED, "setup", "no data"))
 XFAILS = life(Report(ReportOutcome.XFAILED, "call", "a known bug", narrow=True))
 XPASSES = life(failure("[XPASS(strict)]", outcome=ReportOutcome.XPASSED))
+XPASSES_THEN_XFAILS = life(*XPASSES[0].reports, teardown=[Report(ReportOutcome.XFAILED, "teardown")])
 LOSES_PEER = life(failure("RuntimeError: Connection closed by peer", at=0.5))
 FAILING_LIVES = [
     life(failure()),
@@ -89,6 +90,9 @@ def test_a_test_passes_only_if_every_rank_has_said_so(sample):
         ((XFAILS, LOSES_PEER), Outcome.XFAILED, True),
         ((XPASSES, XFAILS), Outcome.XFAILED, True),
         ((XPASSES, XPASSES), Outcome.FAILED, False),
+        ((XPASSES_THEN_XFAILS, XPASSES_THEN_XFAILS), Outcome.FAILED, True),
+        ((XFAILS, life(failure("BrokenPipeError: [Errno 32] Broken pipe"))), Outcome.FAILED, True),
+        ((XFAILS, life(failure("ConnectionResetError: Connection reset by peer"))), Outcome.FAILED, True),
     ],
 )
 def test_outcomes(lives, outcome, replaces_gang):
@@ -143,6 +147,17 @@ def test_an_xfail_with_raises_waits_for_the_peers_and_their_late_failure_counts(
     assert tracker.deadline < 310
 
 
+@pytest.mark.parametrize("first", [life(Report(ReportOutcome.XFAILED, "call")), SKIPS], ids=["xfail", "skip"])
+@pytest.mark.parametrize("late", [Reports(TEST, [failure()]), RankExited(0, -11, 20.0)])
+def test_a_slow_peers_failure_or_crash_counts_after_any_xfail_or_skip(first, late):
+    tracker = follow(first, [])
+    assert tracker.depends_on_peers
+    tracker.await_peers(2.0)
+    assert tracker.deadline > 20
+    tracker.note(1, late, 20.0)
+    assert [each.ranks for each in merged(tracker).failures] == [(1,)]
+
+
 @pytest.mark.parametrize(
     ("retry", "outcome"), [(PASSES, Outcome.FLAKY), (SKIPS, Outcome.FAILED), (XFAILS, Outcome.FAILED)]
 )
@@ -155,3 +170,33 @@ def test_rerun_filters_judge_the_cause_and_not_the_loss_of_a_peer():
     lost = life(failure("RuntimeError: Connection reset by peer", forbids_retry=True))
     assert not merged(follow(life(failure()), lost)).forbids_retry
     assert merged(follow(life(failure()), life(failure("KeyError", forbids_retry=True)))).forbids_retry
+
+
+def waits_for_its_device(*body):
+    return [BodyEnded(TEST, list(body)), protocol.Synchronising(TEST, [])]
+
+
+@pytest.mark.parametrize(
+    ("lives", "kind", "ranks"),
+    [
+        ((PASSES, waits_for_its_device(CALLED)), FailureKind.LEFTOVER, (1,)),
+        ((waits_for_its_device(CALLED),), FailureKind.LEFTOVER, (0,)),
+        ((waits_for_its_device(failure()), waits_for_its_device(CALLED)), FailureKind.ERROR, (0,)),
+        ((waits_for_its_device(failure()),) * 2, FailureKind.ERROR, (0, 1)),
+    ],
+)
+def test_a_device_that_stays_busy_costs_less_than_the_time_out_and_gives_one_failure(lives, kind, ranks):
+    tracker = follow(*lives)
+    assert tracker.deadline < TIMEOUT / 10
+    assert [(each.kind, each.ranks) for each in merged(tracker).failures] == [(kind, ranks)]
+    assert tracker.stuck and not tracker.depends_on_peers
+
+
+def test_a_device_may_wait_for_a_peer_that_is_still_in_the_test():
+    assert follow(waits_for_its_device(CALLED), []).deadline == TIMEOUT
+
+
+@pytest.mark.parametrize(("groups", "differ"), [((2, 2), False), ((2, 1), True), ((3, 2), True), ((), True)])
+def test_a_gang_whose_ranks_hold_different_groups_is_replaced(groups, differ):
+    tracker = follow(life(CALLED, groups=(2, 2)), life(CALLED, groups=groups))
+    assert (merged(tracker).outcome, tracker.must_replace_gang) == (Outcome.PASSED, differ)

@@ -39,6 +39,7 @@ class SimulatedHost:
     runtime: False leaves plain CPU torch beside a healthy tool.
 
     A child process changes the host with `simulated-host set-health 3 sick`, which is on its PATH.
+    It queues a kernel that fails later, or never ends, with `simulated_runtime.launch`.
     """
 
     def __init__(

@@ -6,6 +6,9 @@ import sys
 _mask_env = None  # the environment as the runtime read it
 _devices = None
 _started_in = None  # a pid
+_queued = {}  # by ordinal: "assert" or "endless"
+_has_asserted = False
+allocated, reserved = {}, {}  # bytes, by ordinal
 
 
 def state():
@@ -54,11 +57,42 @@ def visible():
 def check(ordinal):
     """Raises what a driver would, unless the device can be used."""
     devices = visible()
+    if _has_asserted:
+        raise RuntimeError("device error: device-side assert triggered\nIt may be reported at a later call.")
     if not 0 <= ordinal < len(devices):
         raise RuntimeError(f"invalid device ordinal {ordinal}: the driver sees {len(devices)} devices")
     health = {device["index"]: device["health"] for device in state()["devices"]}
     if health.get(devices[ordinal], "sick") == "sick":
         raise RuntimeError(f"device error: uncorrectable ECC error on device {ordinal}")
+
+
+def launch(kernel, tensor):
+    """Queue a kernel on the tensor's device, and return at once. Only a synchronisation shows its fate.
+
+    "assert" fails, and so does every later call in the process. "endless" is like an unmatched collective.
+    """
+    assert kernel in ("assert", "endless"), kernel
+    _queued[tensor.device.index] = kernel
+
+
+def wait(ordinal):
+    """Wait for the device's queued kernel."""
+    global _has_asserted
+    if _queued.get(ordinal) == "endless":
+        import ctypes
+
+        # In native code, where Python runs no signal handler.
+        mutex = ctypes.create_string_buffer(64)
+        while True:
+            ctypes.CDLL(None).pthread_mutex_lock(mutex)
+    _has_asserted |= _queued.pop(ordinal, None) == "assert"
+    check(ordinal)
+
+
+def allocate(ordinal, size):
+    """A negative size frees. As with torch's caching allocator, freed memory stays reserved."""
+    allocated[ordinal] = allocated.get(ordinal, 0) + size
+    reserved[ordinal] = max(reserved.get(ordinal, 0), allocated[ordinal])
 
 
 class _AfterTorch:

@@ -3,6 +3,7 @@
 import functools
 import os
 import types
+import weakref
 
 import simulated_runtime as driver
 
@@ -64,7 +65,14 @@ class Runtime:
         self.current = self.usable(device).index
 
     def synchronize(self, device=None):
-        self.usable(device)
+        driver.wait(self.usable(device).index)
+
+    def memory_allocated(self, device=None):
+        """Counts the tensors that were made on the device or moved to it, not the results of operators."""
+        return driver.allocated.get(self.index(device), 0)
+
+    def memory_reserved(self, device=None):
+        return driver.reserved.get(self.index(device), 0)
 
     def get_device_name(self, device=None):
         return f"Simulated {driver.state()['model']}"
@@ -72,9 +80,12 @@ class Runtime:
     def _is_in_bad_fork(self):
         return driver.in_bad_fork()
 
-    def usable(self, device):
+    def index(self, device):
         index = device if device is None or isinstance(device, int) else self.torch.device(device).index
-        index = self.current if index is None else index
+        return self.current if index is None else index
+
+    def usable(self, device):
+        index = self.index(device)
         self.init()
         driver.check(index)
         return self.torch.device(self.type, index)
@@ -90,7 +101,7 @@ def _add_device_module(torch, runtime):
         return None
 
     names = ["is_available", "device_count", "is_initialized", "init", "current_device", "set_device"]
-    names += ["synchronize", "get_device_name", "_is_in_bad_fork"]
+    names += ["synchronize", "memory_allocated", "memory_reserved", "get_device_name", "_is_in_bad_fork"]
     functions = {name: getattr(runtime, name) for name in names}
     functions |= dict.fromkeys(["manual_seed", "manual_seed_all", "seed", "seed_all", "empty_cache"], nothing)
     if runtime.type == "hpu":  # torch knows the type, and leaves the module to the extension
@@ -149,6 +160,9 @@ def _add_tensors(torch, runtime):
         else:
             placed = tensor.as_subclass(DeviceTensor)
         placed.placed_on = device
+        size = tensor.numel() * tensor.element_size()
+        driver.allocate(device.index, size)
+        weakref.finalize(placed, driver.allocate, device.index, -size)
         return placed
 
     def on_device(factory):
