@@ -152,10 +152,10 @@ def test_a_native_crash_at_exit_counts_and_accelcis_own_group_causes_none(projec
 
 # How the teardown starts, which ranks leave something for it to find, and the excused test that follows.
 CUT_SHORT = {
-    "barrier": ("dist.barrier()", "rank == 0", "assert rank; dist.recv(torch.ones(1), 1)"),
-    "slow-peer": ("", "rank == 0", "time.sleep(1.5 * (rank == 0)); assert 0"),
+    "barrier": ("dist.barrier()", "rank == 0", "assert rank; dist.recv(torch.ones(1), 0)"),
+    "slow-peer": ("", "rank == 0", "time.sleep(4 * (rank == 0)); assert 0"),
     "own-pipe": ("if handles: raise BrokenPipeError(32, 'Broken pipe: handles')", "True", "assert 0"),
-    "sound": ("dist.barrier()", "False", "assert rank; dist.recv(torch.ones(1), 1)"),
+    "sound": ("dist.barrier()", "False", "assert rank; dist.recv(torch.ones(1), 0)"),
 }
 
 
