@@ -112,7 +112,7 @@ def test_garbage_that_holds_device_memory_is_freed_before_the_next_test(project)
     config = {"nproc": 1, "find-culprits": False}
     project.configure(
         1,
-        single=pytest_in("single", "-p no:rerunfailures", **config),
+        single=pytest_in("single", **config),
         ranks=pytest_in("ranks", "-k 'not fails'", **config),
     )
     run = project.run()
@@ -152,3 +152,32 @@ def test_a_gang_is_replaced_only_once_its_ranks_hold_different_groups(project):
     assert (run.code, list(run.outcomes.values())) == (0, ["passed"] * 4)
     pids = [(project.path / f"{name}-0").read_text() for name in run.outcomes]
     assert [pids.index(pid) for pid in pids] == [0, 0, 2, 3]
+
+
+MODEL = """
+    import gc
+    def model():
+        cycle = [torch.ones(1000, device="cuda")]
+        cycle.append(cycle)
+        return cycle
+"""
+KEPT_ALIVE = {
+    "raised": "def test_a(): m = model(); raise KeyError",
+    "asserted": "def test_a(): m = model(); assert 0",
+    "no-cycle": "def test_a(): m = torch.ones(1, device='cuda'); assert 0",
+    "xfailed": "@pytest.mark.xfail\n    def test_a(): m = model(); assert 0",
+    "fixture": "@pytest.fixture\n    def m(): return model()\n    def test_a(m): assert 0",
+    "dropped": "cache = []\n    def test_0(): cache.append(model())\n    def test_a(): cache.clear()",
+}
+
+
+def test_garbage_is_freed_after_a_failure_and_when_a_later_test_drops_it(project):
+    project.simulate("cuda", 1)
+    for name, text in KEPT_ALIVE.items():
+        check = "def test_next(): assert torch.cuda.memory_allocated() == 0"
+        project.tests(f"{MODEL}    {text}\n    {check}", f"{name}/test_it.py")
+    project.configure(
+        1, **{name: pytest_in(name, nproc=1, **{"find-culprits": False}) for name in KEPT_ALIVE}
+    )
+    cases = project.run().result.cases
+    assert [case.suite for case in cases if case.name.endswith("test_next") and case.failures] == []

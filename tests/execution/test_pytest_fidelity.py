@@ -219,3 +219,25 @@ def test_a_config_error_leaves_no_earlier_green_behind(project):
     project.write("accelci.yml", "nonsense: 1")
     run = project.run()
     assert (run.code, run.result) == (2, None)
+
+
+def test_a_parameter_that_plain_pytest_has_replaced_does_not_end_within_a_later_test(project):
+    project.tests(
+        """
+        @pytest.fixture(scope="module")
+        def shared(request):
+            yield
+            assert request.param == "good"
+
+        @pytest.mark.parametrize("shared", ["bad"], indirect=True)
+        def test_bad(shared): ...
+        @pytest.mark.nproc(1)
+        @pytest.mark.parametrize("shared", ["good"], indirect=True)
+        def test_good(shared): ...
+        @pytest.mark.xfail
+        def test_last(): assert 0
+        """
+    )
+    project.configure(1, unit={"pytest": ".", "nproc": 1})
+    run = project.run()
+    assert (run.code, run.outcomes["test_last"]) == (1, "xfailed")

@@ -1,11 +1,13 @@
 """Stopping a rank, or accelci itself, harms no later test or run."""
 
 import signal
+import subprocess
 import time
 from pathlib import Path
 
 from support.project import wait_until
 from support.suites import pytest_in, red_suites
+from support.tools import require
 
 STAY = """
     import ctypes, os, pathlib, sys, time
@@ -47,6 +49,7 @@ def test_a_stopped_rank_unwinds_and_only_the_build_locks_that_it_holds_go(projec
     """
     builds = """
         import signal
+import subprocess
         from torch.utils.file_baton import FileBaton
         held, released, foreign = (FileBaton(f"{NAME}.{x}.lock") for x in ("held", "released", "foreign"))
         assert held.try_acquire() and released.try_acquire()
@@ -134,3 +137,20 @@ def test_time_during_which_accelci_is_suspended_does_not_count_against_a_test(pr
     (project.path / "resumed").touch()
     run = project.finish(process)
     assert (run.code, run.outcomes) == (0, {"test_outlasts_the_pause": "passed"})
+
+
+def test_a_look_at_the_stacks_does_not_kill_a_rank_that_is_exiting(project):
+    source = project.write(
+        "slow.c", "#include <unistd.h>\n__attribute__((destructor)) static void f(void) { sleep(2); }"
+    )
+    subprocess.run([require("gcc"), "-shared", "-fPIC", source, "-o", source.with_suffix(".so")], check=True)
+    project.tests(
+        """
+        import ctypes
+        @pytest.mark.nproc(2)
+        @pytest.mark.xfail
+        def test_it(): ctypes.CDLL("./slow.so"); assert 0
+        """
+    )
+    project.configure(unit=pytest_in("."))
+    assert project.run().outcomes == {"test_it": "xfailed"}

@@ -142,7 +142,7 @@ class Settler:
         if case.outcome in FAILING and not earlier:
             self._investigator.note_failure(case, test, ended.earlier)
         if test.is_dependency:
-            suite.dependencies.append((test.name, case.outcome in (Outcome.PASSED, Outcome.FLAKY)))
+            suite.dependencies.append((test.name, ended.attempt.outcome is Outcome.PASSED))
         suite.failures += case.outcome in FAILING
         if 0 < suite.options.maxfail <= suite.failures:
             suite.stopped = (

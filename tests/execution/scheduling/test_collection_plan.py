@@ -33,6 +33,7 @@ def planned(plan, seen, marked_widths=()):
         ([1], True, view(ran_children=True), [(SINGLE, 1), (ONLY, 8)]),
         ([2, 8], False, view(), [(SINGLE, 2), (SINGLE, 8)]),
         ([2], True, view("LOCAL_RANK"), [(SINGLE, 2), (AS_RANK, 8)]),
+        ([2], True, view("LOCAL_RANK", ran_children=True), [(SINGLE, 2), (AS_RANK, 8)]),
         ([16], True, view(), [(ONLY, 8)]),
         ([], True, view(), [(AS_RANK, 8)]),
     ],
@@ -59,6 +60,11 @@ def test_a_suite_without_marked_tests_is_searched_only_if_its_own_modules_look_f
     assert planned(plan, view("RANK", own_variables=["RANK"]))[2:] == [(AS_RANK, 1), (AS_RANK, 2)]
 
 
+def test_a_suite_that_sets_rank_variables_itself_and_marks_nothing_is_collected_once():
+    plan = CollectionPlan(suite_run(nproc=[2], env={"WORLD_SIZE": "2"}), 4, True)
+    assert planned(plan, view("WORLD_SIZE", own_variables=["WORLD_SIZE"])) == [(SINGLE, 2)]
+
+
 def test_a_suite_that_waits_for_peers_is_collected_by_whole_gangs():
     plan = CollectionPlan(suite_run(), 4, False, needs_peers=True)
     assert {role for role, _ in planned(plan, view("RANK"))} == {Role.PYTEST_RANKS}
@@ -68,7 +74,7 @@ def test_a_suite_that_waits_for_peers_is_collected_by_whole_gangs():
     st.lists(st.integers(1, 16), unique=True, max_size=3),
     st.integers(1, 8),
     st.booleans(),
-    st.builds(View, st.just({}), st.booleans(), st.booleans(), st.booleans()),
+    st.builds(View, st.just({}), st.booleans(), st.frozensets(st.just("RANK")), st.booleans()),
 )
 def test_something_collects_and_nothing_is_wider_than_the_host(nproc, widest, is_virtual, seen):
     kinds = planned(CollectionPlan(suite_run(nproc=nproc), widest, is_virtual), seen, {1})

@@ -100,6 +100,10 @@ class Generator:
                 act.steps = act.steps[:1]
             if is_rerun:  # the plugin dies with its process
                 act.steps = tuple("error" if step in CRASHES else step for step in act.steps)
+            if phase == "teardown":  # pytest then skips the other teardowns, and fails the next test
+                act.steps = tuple("error" if step.startswith("sys.exit") else step for step in act.steps)
+            if "report_made_a_skip" in plan.features and is_rerun:  # the plugin then leaves fixtures set up
+                act.steps = tuple("skip" if step == "unsupported" else step for step in act.steps)
             if (
                 len(function.acts) > 1
                 or ON_EVERY_RANK.intersection(act.steps)

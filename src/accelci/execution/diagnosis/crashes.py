@@ -20,6 +20,11 @@ _NOISE = re.compile(
     r"|Current thread's C stack trace.*\n(?:  .*\n)*|Extension modules: .*\n?)",
     re.MULTILINE,
 )
+# How torch.multiprocessing and torchrun name the child that a signal has killed.
+_KILLED_CHILD = re.compile(r"ProcessExitedException: process (\d+) terminated with signal")
+_KILLED_UNDER_TORCHRUN = re.compile(
+    r"^ +rank +: (\d+) \(local_rank: \d+\)\n +exitcode +: -(?!15 |9 )", re.MULTILINE
+)
 # The frames of a C++ stack, which follow the message.
 _NO_MESSAGE = re.compile(
     r"^\s*$|^(frame #|#\d|Exception raised from |C\+\+ CapturedTraceback|terminate called after)"
@@ -41,7 +46,8 @@ def explain_crashes(
     printed = {part.rank: part.text for part in output}
     return tuple(
         _explained(failure, printed.get(min(failure.ranks, default=0), ""), workspace)
-        if failure.kind in (FailureKind.SIGNAL, FailureKind.EXIT) and not failure.detail
+        if (failure.kind in (FailureKind.SIGNAL, FailureKind.EXIT) and not failure.detail)
+        or _KILLED_CHILD.search(failure.message)
         else failure
         for failure in failures
     )
@@ -56,18 +62,16 @@ def _explained(failure: Failure, printed: str, workspace: Path) -> Failure:
     stack = next(iter(parse_dump(current) or parse_dump(dump)), ())
     own = next((frame for frame in reversed(stack) if in_workspace(frame.path, workspace)), None)
     path, line = (in_workspace(own.path, workspace), own.line) if own else ("", 0)
-    message = (
-        failure.message
-        if failure.kind is FailureKind.SIGNAL
-        else f"{failure.message}, after a crash ({fatal[1]})"
-    )
+    message = failure.message
+    message += f", after a crash ({fatal[1]})" if failure.kind is FailureKind.EXIT else ""
     message += f" at {path}:{line}" if own else ""
     # An abort is announced. What was printed before any other signal is only the test's output.
     if fatal[1].startswith("Abort") and (last := _last_message(printed[: fatal.start()])):
         message += f": {last}"
-    return replace(
-        failure, message=message, detail="\n".join(render_frames(stack, workspace)), path=path, line=line
-    )
+    child = _KILLED_CHILD.search(failure.message) or _KILLED_UNDER_TORCHRUN.search(dump)
+    ranks = failure.ranks or ((int(child[1]),) if child else ())
+    detail = "\n".join(render_frames(stack, workspace))
+    return replace(failure, ranks=ranks, message=message, detail=detail, path=path, line=line)
 
 
 def _last_message(printed: str) -> str:

@@ -240,7 +240,8 @@ class SuiteCollection:
                 "Give the suite `nproc:`, the devices that such a test sees, or mark the test.",
             )
         if finder.role in (Role.PYTEST_RANKS, Role.COLLECT_AS_RANK):
-            self._only_on_ranks.setdefault(item.name, finder.nproc)
+            if finder.role is Role.PYTEST_RANKS:
+                self._only_on_ranks.setdefault(item.name, finder.nproc)
             return
         for number, count in enumerate(counts):
             # No gang collects at a width that the target lacks, so any finder speaks for that.

@@ -22,7 +22,7 @@ class View(NamedTuple):
 
     items: Mapping[str, protocol.Item] = {}
     has_skipped_module: bool = False
-    read_rank_variables: bool = False
+    read_rank_variables: frozenset[str] = frozenset()
     read_device_variables: bool = False
     tests_read_rank_variables: bool = False  # themselves, and not only a library as it was imported
     counted_devices: bool = False  # for certain
@@ -33,7 +33,7 @@ class View(NamedTuple):
         return cls(
             items,
             any(not problem.error for rank in ranks for problem in rank.problems),
-            any(map(RANK_VARIABLES.fullmatch, variables)),
+            frozenset(filter(RANK_VARIABLES.fullmatch, variables)),
             any(rank.ran_children for rank in ranks) or not variables.isdisjoint(_DEVICE_VARIABLES),
             any(rank.own_variables for rank in ranks),
             not variables.isdisjoint((*_DEVICE_VARIABLES, *_MASK_VARIABLES)),
@@ -60,12 +60,19 @@ class CollectionPlan(NamedTuple):
             ]
         widths = [count for count in suite.config.nproc if count <= self.widest]
         kinds = [GangKind(suite, Role.PYTEST_SINGLE, count) for count in widths]
-        counted = not self.is_virtual or any(views.get(kind, View()).read_device_variables for kind in kinds)
+        seen = [views[kind] for kind in kinds] if views.keys() >= set(kinds) else []
+        as_rank = any(map(self._may_differ_on_a_rank, seen))
+        # A collection as a rank sees every device too, so on its own it is enough.
+        counted = not self.is_virtual or (not as_rank and any(view.read_device_variables for view in seen))
         if self.widest not in widths and (counted or not widths):
-            kinds.append(GangKind(suite, Role.COLLECT_ONLY, self.widest))
-        if any(views.get(kind, View()).read_rank_variables for kind in kinds):
-            kinds.append(self._as_rank(self.widest))
-        return kinds
+            kinds.append(wide := GangKind(suite, Role.COLLECT_ONLY, self.widest))
+            as_rank |= self._may_differ_on_a_rank(views.get(wide, View()))
+        return [*kinds, self._as_rank(self.widest)] if as_rank else kinds
+
+    def _may_differ_on_a_rank(self, view: View) -> bool:
+        """A suite that sets torchrun's variables itself, and marks no test, starts its own ranks."""
+        unset = view.read_rank_variables.difference(self.suite.config.env)
+        return bool(unset or (view.read_rank_variables and any(item.nproc for item in view.items.values())))
 
     def narrower(self, views: Mapping[GangKind, View], marked_widths: Collection[int]) -> list[GangKind]:
         """Return the collections that look for tests which exist only at their own, smaller width."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from accelci.execution.diagnosis.failures import fold
+from accelci.execution.diagnosis.failures import fold, is_peer_gone
 from accelci.execution.diagnosis.phases import ExitTracker
 from accelci.execution.diagnosis.tracking import MergedOutcome
 from accelci.execution.gangs.gang import Gang
@@ -66,6 +66,8 @@ class _LaunchDriver(Driver):
         """Add the errors of ranks under the user's own launcher, and a mismatch before any of those."""
         raised = gang.raised_under_launcher if attempt.outcome in FAILING and not self._kind.has_ranks else []
         causes = fold(raised, self._launcher.workspace)
+        if any(failure.kind is FailureKind.EXIT and failure.detail for failure in attempt.failures):
+            causes = tuple(cause for cause in causes if not is_peer_gone(cause.message))  # a crash says why
         failures = attempt.failures + causes if tracker.aborted else causes + attempt.failures
         first_trouble = min([stopped_at, tracker.first_trouble, *(error.at for _, error in raised)])
         judged = self._watch.judge(MergedOutcome(attempt.outcome, failures), first_trouble)

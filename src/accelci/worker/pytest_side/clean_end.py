@@ -9,7 +9,7 @@ from typing import Any
 from accelci.worker.registry import Stack
 from accelci.worker.unpatched import Real
 
-# On cpu, the time for full collections: this much, and this share of the time since the session began.
+# The time for full collections that may free nothing: this much, and this share of the session's time.
 _FREE_SECONDS = 0.25
 _SHARE = 0.03
 _FUNCTIONS = (
@@ -69,18 +69,15 @@ class Garbage:
 
     def release(self, wide_fixture_ended: bool) -> None:
         """Collect the young objects, which is cheap. Collect all if older ones may have become garbage."""
-        for name in (
-            "last_exc",
-            "last_type",
-            "last_value",
-            "last_traceback",
-        ):  # pytest keeps a failure's frames
+        # pytest keeps a failure's frames in these.
+        for name in ("last_exc", "last_type", "last_value", "last_traceback"):
             vars(sys).pop(name, None)
         may_be_old = wide_fixture_ended or _promotions() != self._promotions
         gc.collect(1)
         allocated, start = self._devices.allocated(), Real.monotonic()
         is_affordable = self._spent < _FREE_SECONDS + _SHARE * (start - self._start)
-        if allocated > self._allocated or (may_be_old and (allocated or is_affordable)):
+        is_due = allocated > self._allocated or (allocated and may_be_old)
+        if is_due or (is_affordable and (allocated or may_be_old)):
             gc.collect()
             self._spent += Real.monotonic() - start
             allocated = self._devices.allocated()

@@ -97,6 +97,7 @@ class TestLoop:
         self._report_teardown(self._teardown.after_test(self._ask_for_next(running)))
         self._save_coverage(item.config)
         compat.forget_passed(item)
+        third_party.forget_failures(item)
         regrouped = self._group is not None and runtime.default_group() is not self._group
         unfit = not self._leave_devices_clean(running) or regrouped or bool(stop_reason)
         ended = protocol.TestEnded(
@@ -113,9 +114,8 @@ class TestLoop:
             self._channel.send(protocol.Synchronising(running.name, running.take_reports()))
             try:
                 self._devices.synchronise()
-            except (
-                Exception
-            ) as error:  # after a device-side assert, every later call in the process fails too
+            except Exception as error:
+                # After a device-side assert, every later call in the process fails too.
                 if not running.has_failed:
                     summary, _, detail = f"{type(error).__name__}: {error}".partition("\n")
                     message = f"its device failed after the test had returned: {summary}"
@@ -157,9 +157,8 @@ class TestLoop:
         if coverage := third_party.coverage_plugin(config):
             try:
                 coverage.cov_controller.cov.save()
-            except (
-                Exception
-            ) as error:  # a wider fixture has patched what it needs; the session's end saves too
+            except Exception as error:
+                # A wider fixture has patched what it needs. The session's end saves too.
                 print_error(f"accelci: coverage was not saved after this test: {error!r}")
 
     @pytest.hookimpl(trylast=True)

@@ -6,6 +6,7 @@ reason must not fail the test before it, nor be excused by that test's xfail mar
 
 from __future__ import annotations
 
+import bisect
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -16,6 +17,8 @@ import pytest
 from accelci.worker.protocol import Scope
 from accelci.worker.pytest_side import compat
 from accelci.worker.unpatched import Real
+
+__tracebackhide__ = True  # pytest leaves these frames out of a teardown's traceback
 
 # They ask for `request`, but have no teardown.
 _OF_PYTEST = (
@@ -33,15 +36,15 @@ class Teardown:
 
     def __init__(self, session: pytest.Session) -> None:
         self._item: pytest.Item | None = None
+        self._items = session.items
         self._successors = dict(zip(map(id, session.items), session.items[1:]))
         self._end_all_but = compat.replace_teardown(session, self._within_test)
         # Parametrised fixtures, with whether each has seen only the tests that it would in plain pytest.
         self._in_order: dict[Any, bool] = {}
         self._switching: list[Any] = []  # those that the running test's set-up will tear down
         self._wide_fixture_failed = False
-        self._with_teardown: set[Any] = (
-            set()
-        )  # the wide fixtures that are set up, and will run code as they end
+        # The wide fixtures that are set up, and will run code as they end.
+        self._with_teardown: set[Any] = set()
         self._pid = Real.getpid()
 
     @property
@@ -64,7 +67,11 @@ class Teardown:
         if last and self._successors.get(id(last)) is not item:
             self._in_order = dict.fromkeys(self._in_order, False)
         self._switching, self._wide_fixture_failed = [], False
-        for fixture, parameter in compat.wide_parametrised_fixtures(item).items():
+        needed = compat.wide_parametrised_fixtures(item)
+        for fixture in [each for each, in_order in self._in_order.items() if not in_order]:
+            if fixture not in needed and self._has_stale_parameter(fixture, item):
+                yield from _failures_of(functools.partial(compat.end_fixture, fixture, item), item)
+        for fixture, parameter in needed.items():
             if not compat.is_set_up(fixture):
                 self._in_order[fixture] = True
             elif compat.has_other_parameter(fixture, parameter):
@@ -73,6 +80,27 @@ class Teardown:
                 else:
                     yield from _failures_of(functools.partial(compat.end_fixture, fixture, item), item)
                 self._in_order[fixture] = True
+
+    def _has_stale_parameter(self, fixture: Any, item: pytest.Item) -> bool:
+        """Whether plain pytest would have given the fixture another parameter by the time of this test."""
+        positions, parameters = self._uses[fixture]
+        earlier = bisect.bisect(positions, self._positions[id(item)])
+        return earlier > 0 and compat.has_other_parameter(fixture, parameters[earlier - 1])
+
+    @functools.cached_property
+    def _positions(self) -> dict[int, int]:
+        return {id(item): position for position, item in enumerate(self._items)}
+
+    @functools.cached_property
+    def _uses(self) -> dict[Any, tuple[list[int], list[object]]]:
+        """For each parametrised fixture, the positions of the tests that use it, and their parameters."""
+        uses: dict[Any, tuple[list[int], list[object]]] = {}
+        for position, item in enumerate(self._items):
+            for fixture, parameter in compat.wide_parametrised_fixtures(item).items():
+                positions, parameters = uses.setdefault(fixture, ([], []))
+                positions.append(position)
+                parameters.append(parameter)
+        return uses
 
     def after_test(self, following: pytest.Item | None) -> Iterator[pytest.TestReport]:
         """End the fixtures that `following` does not need. Yields the failure, if there is one."""

@@ -103,6 +103,12 @@ def forbids_rerun(item: pytest.Item) -> bool:
         return True
 
 
+def forget_failures(item: pytest.Item) -> None:
+    """Drop the plugin's references to a finished test's frames, which may hold device memory."""
+    if failures := getattr(item, "_rerun_condition_excinfos", None):
+        failures.clear()
+
+
 def stop_reruns(config: pytest.Config) -> None:
     """Keep the plugin from running a test again. It goes on applying its filters."""
     if plugin := _rerunfailures(config):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import faulthandler
 import os
+import signal
 import sys
 import time
 
@@ -31,13 +32,15 @@ def _open_stack_file() -> None:
         path = f"{os.environ[SCRATCH_VARIABLE]}/{stack_file_name(os.getpid())}"
         fd = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
         os.unlink(path)
+        if not _stack_file:
+            signal.signal(STACK_SIGNAL, signal.SIG_IGN)  # faulthandler puts this back as Python exits
         faulthandler.register(STACK_SIGNAL, fd, all_threads=True)
         while _stack_file:
             inherited, identity = _stack_file.pop()
             if os.path.samestat(os.fstat(inherited), identity):
                 os.close(inherited)
         _stack_file.append((fd, os.fstat(fd)))
-    except (KeyError, OSError):
+    except (KeyError, OSError, ValueError):
         pass  # a process that we cannot watch must still run
 
 
@@ -61,7 +64,9 @@ def describe(error: BaseException, trace: TracebackType | None) -> dict[str, obj
 
 
 def record_rank_errors() -> None:
-    """Under the user's own launcher, leave each rank's uncaught exception in a file."""
+    """Under the user's own launcher, leave each rank's uncaught exception in a file, and print its crash."""
+    if "TORCHELASTIC_RUN_ID" in os.environ and sys.stderr:
+        faulthandler.enable()
     previous = sys.excepthook
 
     def record(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
