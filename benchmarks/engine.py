@@ -111,11 +111,11 @@ def launch(bench: Bench) -> Iterator[Row]:
     masked = [sys.executable, "masked.py", "run"]
     yield faster("the same, in NPU's and MLU's start mode", bench.seconds(masked), peer, "")
     yield faster(
-        "the same, through plain `pytest`", bench.seconds([str(BIN / "pytest"), "test_ranks.py"]), peer, ""
+        "the same, through plain `pytest`", bench.seconds([str(BIN / "pytest"), "test_ranks.py"]), peer, "2x"
     )
     bench.configure(8, ranks={"pytest": "test_ranks.py"})
     yield faster("the same, on a target of 8 devices", bench.seconds(RUN), peer, "2x")
-    yield faster("the same, on 8 devices in NPU's and MLU's start mode", bench.seconds(masked), peer, "")
+    yield faster("the same, on 8 devices in NPU's and MLU's start mode", bench.seconds(masked), peer, "2x")
 
 
 def classes(bench: Bench) -> Iterator[Row]:
@@ -129,7 +129,7 @@ def classes(bench: Bench) -> Iterator[Row]:
         "    device_type = classmethod(lambda cls: 'cpu')\n"
     )
     pytest = [sys.executable, "-m", "pytest", "-q", "test_peer.py"]
-    for count, target in ((1, "3x"), (8, "12x")):
+    for count, target in ((1, "4x"), (8, "20x")):
         bench.write(
             "test_peer.py",
             header + "".join(continuous.format(n) + methods(TESTS // count) for n in range(count)),
@@ -142,13 +142,13 @@ def classes(bench: Bench) -> Iterator[Row]:
     )
     join = "dist.init_process_group('gloo', f'file://{self.file_name}', rank=self.rank, world_size=2); "
     bench.write("test_peer.py", header + per_test + methods(TESTS, join))
-    yield faster("`MultiProcessTestCase`", ours, bench.seconds(pytest, 1), "50x")
+    yield faster("`MultiProcessTestCase`", ours, bench.seconds(pytest, 1), "80x")
     bench.write("one.py", SCRIPT)
     yield faster(
         f"`torchrun` per test ({TESTS} x the median of 5)",
         ours,
         TESTS * bench.seconds([*TORCHRUN, "one.py"]),
-        "50x",
+        "80x",
     )
 
 
@@ -157,7 +157,7 @@ def scripts(bench: Bench) -> Iterator[Row]:
         bench.write(f"s{n}.py", SCRIPT)
     bench.configure(2, **{f"s{n}": {"script": f"s{n}.py", "nproc": 2} for n in range(10)})
     peer = sum(bench.seconds([*TORCHRUN, f"s{n}.py"], 1) for n in range(10))
-    yield faster("`torchrun` per script, 10 scripts", bench.seconds(RUN), peer, "8x")
+    yield faster("`torchrun` per script, 10 scripts", bench.seconds(RUN), peer, "12x")
 
 
 def packing(bench: Bench) -> Iterator[Row]:
@@ -170,11 +170,11 @@ def packing(bench: Bench) -> Iterator[Row]:
     ]
     bench.write("test_mixed.py", f"{IMPORTS}import pytest\n{''.join(functions)}")
     bench.configure(8, mixed={"pytest": "test_mixed.py"})
-    for when in ("no recorded durations", "recorded durations"):
+    for when, target in (("no recorded durations", "1.15x"), ("recorded durations", "1.10x")):
         ours = bench.seconds(RUN, 1)
         assert bench.passed() == len(tests)
         name = f"{len(tests)} tests of 1, 2, 4 and 8 ranks on 8 devices, {when}"
-        yield Row(name, f"{ours:.1f} s", f"bound {bound:.1f} s", f"{ours / bound:.2f}x the bound", "1.15x")
+        yield Row(name, f"{ours:.1f} s", f"bound {bound:.1f} s", f"{ours / bound:.2f}x the bound", target)
 
 
 def peak_memory(bench: Bench) -> tuple[float, float]:
@@ -252,8 +252,7 @@ def failures(bench: Bench) -> Iterator[Row]:
         )
 
 
-def larger(bench: Bench) -> Iterator[Row]:
-    """Ten times the usual size, and unlike it: many files, fixtures, and a model to train."""
+def write_ddp_suite(bench: Bench) -> None:
     body = (
         "import pytest\npytestmark = pytest.mark.nproc(2)\n"
         "@pytest.fixture(scope='module')\ndef model():\n"
@@ -265,6 +264,28 @@ def larger(bench: Bench) -> Iterator[Row]:
     (bench.directory / "suite").mkdir()
     for n in range(20):
         bench.write(f"suite/test_{n}.py", IMPORTS + body)
+
+
+def watch(bench: Bench) -> Iterator[Row]:
+    write_ddp_suite(bench)
+    times: dict[bool, list[float]] = {True: [], False: []}
+    for is_on in [True, False] * 9:  # in turns, since the difference is smaller than the machine's drift
+        bench.configure(2, ranks={"pytest": "suite", "watch": is_on})
+        times[is_on].append(bench.seconds(RUN, 1))
+    on, off = map(statistics.median, times.values())
+    yield Row(
+        "400 DDP steps, watched; `watch: false`", f"{on:.2f} s", f"{off:.2f} s", f"{on / off - 1:+.1%}", "5%"
+    )
+    bench.ranked_tests(1, "dist.recv(torch.ones(1), 1 - rank)")
+    bench.configure(2, ranks={"pytest": "test_ranks.py"})
+    bench.seconds(RUN, 1, code=1)
+    (case,) = read_results(bench.directory / "accelci-results/results.json").cases
+    yield Row("from a deadlock to its report", f"{case.duration:.1f} s", "", "", "5 s")
+
+
+def larger(bench: Bench) -> Iterator[Row]:
+    """Ten times the usual size, and unlike it: many files, fixtures, and a model to train."""
+    write_ddp_suite(bench)
     bench.configure(2, ranks={"pytest": "suite"})
     peer = bench.seconds([*TORCHRUN, "-m", "pytest", "-q", "-p", "no:accelci", "suite"], 3)
     yield faster("400 DDP steps in 20 files; `torchrun -m pytest`", bench.seconds(RUN, 3), peer, "")
@@ -299,7 +320,8 @@ def commands(bench: Bench) -> Iterator[Row]:
 
 
 GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    group.__name__: group for group in (launch, classes, scripts, packing, scale, failures, larger, commands)
+    group.__name__: group
+    for group in (launch, classes, scripts, packing, scale, failures, watch, larger, commands)
 }
 
 
