@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import fcntl
+import functools
 import itertools
 import os
 import sys
@@ -165,9 +166,9 @@ def _seconds(timeout: object) -> float:
     return timeout.total_seconds() if isinstance(timeout, timedelta) else 0.0
 
 
-def _waiting(log: _Log, number: int, timeout: float, wait: Callable[[], Any]) -> Any:
+def _waiting(log: _Log, number: int, timeout: float, wait: Callable[[], Any], joined: int = 0) -> Any:
     thread, failed = threading.get_native_id(), True
-    log.write(WaitStarted(Real.monotonic(), thread, number, timeout))
+    log.write(WaitStarted(Real.monotonic(), thread, number, timeout, joined))
     try:
         result = wait()
         failed = False
@@ -194,8 +195,22 @@ def _register(torch: Any) -> None:
         if hasattr(torch.ops.c10d, name):
             library.impl(name, _Kernel(torch, name).run, "BackendSelect", with_keyset=True)
     work_class.wait = wait
-    for function in (wait, _Kernel.run):
+    for function in (wait, _log_joins(), _Kernel.run):
         _hide_from_dynamo(torch._C._dynamo.eval_frame, function.__code__)
+
+
+def _log_joins() -> Any:
+    """A thread that joins a blocked one is blocked too. Its stack shows neither which, nor for how long."""
+    unwatched_join = threading.Thread.join
+
+    @functools.wraps(unwatched_join)
+    def join(self: threading.Thread, timeout: float | None = None) -> Any:
+        if not _logs or timeout is not None or not (joined := self.native_id):
+            return unwatched_join(self, timeout)
+        return _waiting(_logs[0], 0, 0.0, lambda: unwatched_join(self), joined)
+
+    threading.Thread.join = join  # type: ignore[method-assign]
+    return join
 
 
 def _hide_from_dynamo(eval_frame: Any, code: object) -> None:

@@ -54,11 +54,12 @@ class Call(Record):
 
 @dataclass
 class WaitStarted(Record):
-    """A thread waits for a call."""
+    """A thread waits for a call, or for the end of another thread."""
 
     thread: int
     number: int  # 0 if it is not known which
     timeout: float = 0.0  # in place of the call's
+    joined: int = 0  # the other thread
 
 
 @dataclass

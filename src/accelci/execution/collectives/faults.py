@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from itertools import takewhile
 
 from accelci.execution.collectives.history import Process, World
 from accelci.execution.collectives.matching import Issued, Mismatch
@@ -107,9 +108,18 @@ def has_no_free_thread(process: Process, stacks: Mapping[int, ProcessStack], is_
         return False
     others = [stack for stack in threads if not _is_idle_thread(stack)]
     waiting = [stack for stack in others if _is_in_logged_wait(stack)]
-    if is_finished or process.waits:
-        return len(others) == len(waiting) == len(process.waits) * (not is_finished)
-    return len(others) == 1 and bool(_NATIVE_WAIT.search(others[0][-1].path))
+    if is_finished:
+        return not others
+    if process.waits:
+        blocked = process.waits.keys() | process.joins.keys()
+        return len(others) == len(waiting) == len(blocked) and blocked.issuperset(process.joins.values())
+    return len(others) == 1 and _is_in_native_wait(others[0])
+
+
+def _is_in_native_wait(stack: Stack) -> bool:
+    in_torch = takewhile(lambda frame: "/torch/" in frame.path, reversed(stack))
+    # The functional collectives, which DTensor uses, wait in an operator.
+    return bool(_NATIVE_WAIT.search(stack[-1].path)) or any(f.function == "wait_tensor" for f in in_torch)
 
 
 def _is_in_logged_wait(stack: Stack) -> bool:

@@ -30,6 +30,7 @@ class Process:
     )  # by its own number, with its rank there
     unawaited: dict[int, Issued] = field(default_factory=dict)  # by number
     waits: dict[int, Wait] = field(default_factory=dict)  # by thread
+    joins: dict[int, int] = field(default_factory=dict)  # by thread, the one whose end it waits for
     last: Issued | None = None
     has_exited: bool = False
 
@@ -102,8 +103,12 @@ class CallHistory:
         match record:
             case Call() if record.group in process.groups:
                 _note_call(process, record)
+            case WaitStarted() if record.joined:
+                process.joins[record.thread] = record.joined
             case WaitStarted():
                 _note_wait(process, record)
+            case WaitEnded() if record.thread in process.joins:
+                del process.joins[record.thread]
             case WaitEnded():
                 issued = process.waits.pop(record.thread, Wait(None, 0)).issued
                 if issued and record.failed:

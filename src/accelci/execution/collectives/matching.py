@@ -1,14 +1,17 @@
 """Pairs the calls that a group's ranks have issued, in the order in which the collective library does."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from accelci.worker.call_records import POINT_TO_POINT, RECEIVE_ANY, SEND, Call
+from accelci.worker.call_records import POINT_TO_POINT, RECEIVE, RECEIVE_ANY, SEND, Call
 
 _AGREED_SHOWN = 3
 _ANY = -1
+
+_Inbox = tuple[str, int, int]  # the backend, destination and tag of a message
+_Content = tuple[tuple[int, ...], str]  # its sizes and dtype
 
 
 @dataclass(eq=False, slots=True)
@@ -32,10 +35,7 @@ class Mismatch(NamedTuple):
     what: str  # in which they differ
     calls: list[Issued]
     agreed: list[list[Issued]]  # the calls before them
-
-    @property
-    def at(self) -> float:
-        return max(each.call.at for each in self.calls)
+    at: float  # when the first two calls that differ had been issued
 
 
 def difference(first: Issued, second: Issued) -> str:
@@ -79,6 +79,43 @@ class _Sequence:
             issued.is_matched = True
 
 
+class _Pool:
+    """The messages to one inbox while a receive from any rank leaves open which of them pair.
+
+    It owns their counts, which hold whatever the library has chosen, and the calls that have not returned.
+    """
+
+    def __init__(self) -> None:
+        self.open: dict[Issued, None] = {}  # in the order of issue
+        self._surplus: Counter[_Content] = Counter()  # of sends over receives
+        self._examples: dict[tuple[_Content, bool], Issued] = {}  # by whether it is a send
+
+    def add(self, issued: Issued) -> None:
+        call = issued.call
+        content = call.sizes, call.dtype if any(call.sizes) else ""
+        self.open[issued] = None
+        self._surplus[content] += 1 if call.name == SEND else -1
+        self._examples[content, call.name == SEND] = issued
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether every call has a partner for sure. An open receive from one given rank may lack one."""
+        return self._surplus.total() == 0 and not any(each.call.name == RECEIVE for each in self.open)
+
+    def unmatched(self) -> list[Issued]:
+        """Return as many calls as must lack a partner. A receive from any rank blames the fewest ranks."""
+        surplus = self._surplus.total()
+        names = (SEND,) if surplus > 0 else (RECEIVE_ANY, RECEIVE)
+        return [each for name in names for each in reversed(self.open) if each.call.name == name][
+            : abs(surplus)
+        ]
+
+    def differing(self) -> list[Issued]:
+        """Once it is paired, return a send and a receive for which no choice has a partner that fits."""
+        sends = [self._examples[content, True] for content in +self._surplus]
+        return sends[:1] + [self._examples[content, False] for content in -self._surplus][:1]
+
+
 class Group:
     """One process group, over all its ranks. It owns their unmatched calls, and its first mismatch."""
 
@@ -89,10 +126,9 @@ class Group:
         self.is_lost = False  # a call has raised, so the ranks' positions are no longer known
         self._sequences: dict[str, _Sequence] = {}
         self._mismatched_row: tuple[str, int] | None = None
-        # By backend, destination and tag, then by source.
-        self._sends: dict[tuple[str, int, int], dict[int, deque[Issued]]] = {}
-        self._receives: dict[tuple[str, int, int], dict[int, deque[Issued]]] = {}
-        self._guessed: set[tuple[str, int, int]] = set()
+        self._sends: dict[_Inbox, dict[int, deque[Issued]]] = {}  # then by source
+        self._receives: dict[_Inbox, dict[int, deque[Issued]]] = {}
+        self._pools: dict[_Inbox, _Pool] = {}
 
     def add(self, issued: Issued) -> None:
         if self.is_lost:
@@ -103,14 +139,11 @@ class Group:
             self._add_collective(issued)
 
     def note_return(self, issued: Issued) -> None:
-        """Note that a wait for the call has ended. Where pairs are a guess, only that shows a partner."""
-        if not issued.is_matched and issued.call.name in POINT_TO_POINT and _inbox(issued) in self._guessed:
+        """Note that a wait for the call has ended. In a pool, only that shows that it has a partner."""
+        if (pool := self._pools.get(_inbox(issued))) and issued in pool.open:
             issued.is_matched = True
-            for calls in (
-                (self._sends if issued.call.name == SEND else self._receives).get(_inbox(issued), {}).values()
-            ):
-                if issued in calls:
-                    calls.remove(issued)
+            del pool.open[issued]
+            self._close_if_paired(_inbox(issued))
 
     def unmatched(self) -> Iterator[Issued]:
         if not self.is_lost:
@@ -119,6 +152,7 @@ class Group:
             )
             inboxes = (*self._sends.values(), *self._receives.values())
             yield from (issued for inbox in inboxes for calls in inbox.values() for issued in calls)
+            yield from (issued for pool in self._pools.values() for issued in pool.unmatched())
 
     def missing(self, issued: Issued) -> list[int]:
         """Return the world's ranks that an unmatched call needs: all of them, or one for `RECEIVE_ANY`."""
@@ -147,10 +181,9 @@ class Group:
         if self.mismatch and self._mismatched_row == (backend, position):
             self.mismatch = self.mismatch._replace(calls=row)
         elif what and (self.mismatch is None or self._mismatched_row):
-            self.mismatch, self._mismatched_row = (
-                Mismatch(self, what, row, list(sequence.agreed)),
-                (backend, position),
-            )
+            at = self.mismatch.at if self.mismatch else issued.call.at
+            self.mismatch = Mismatch(self, what, row, list(sequence.agreed), at)
+            self._mismatched_row = backend, position
         elif len(row) == len(self.members) and position == 0:
             sequence.close_first()
             if self._mismatched_row and self._mismatched_row[0] == backend:
@@ -158,24 +191,43 @@ class Group:
 
     def _add_message(self, issued: Issued) -> None:
         inbox, is_send = _inbox(issued), issued.call.name == SEND
+        if issued.call.name == RECEIVE_ANY and inbox not in self._pools:
+            self._open_pool(inbox)
+        if pool := self._pools.get(inbox):
+            pool.add(issued)
+            self._close_if_paired(inbox)
+            return
         source = issued.rank if is_send else issued.call.peer
-        if issued.call.name == RECEIVE_ANY:
-            self._guessed.add(inbox)  # the library may have chosen another sender than we will
         own, others = (self._sends, self._receives) if is_send else (self._receives, self._sends)
-        waiting = others.setdefault(inbox, {})
-        sources = [source, _ANY] if is_send else list(waiting) if source == _ANY else [source]
-        partner = next((waiting[each].popleft() for each in sources if waiting.get(each)), None)
-        if partner is None:
+        if not (waiting := others.get(inbox, {}).get(source)):
             own.setdefault(inbox, {}).setdefault(source, deque()).append(issued)
             return
+        partner = waiting.popleft()
         issued.is_matched = partner.is_matched = True
-        if inbox not in self._guessed and self.mismatch is None and (what := difference(issued, partner)):
-            self.mismatch = Mismatch(self, what, [partner, issued], self.agreed(issued.call.backend))
-        for table in (own, others):  # tags may never repeat
-            if not any(table.get(inbox, {}).values()):
-                table.pop(inbox, None)
+        self._compare_messages(partner, issued)
+        if not any(others[inbox].values()):  # tags may never repeat
+            del others[inbox]
+
+    def _open_pool(self, inbox: _Inbox) -> None:
+        pool = self._pools[inbox] = _Pool()
+        for calls in (*self._sends.pop(inbox, {}).values(), *self._receives.pop(inbox, {}).values()):
+            for issued in calls:
+                pool.add(issued)
+
+    def _close_if_paired(self, inbox: _Inbox) -> None:
+        if (pool := self._pools[inbox]).is_paired:
+            del self._pools[inbox]
+            for issued in pool.open:
+                issued.is_matched = True
+            if calls := pool.differing():
+                self._compare_messages(*calls)
+
+    def _compare_messages(self, first: Issued, second: Issued) -> None:
+        if self.mismatch is None and (what := difference(first, second)):
+            at = max(first.call.at, second.call.at)
+            self.mismatch = Mismatch(self, what, [first, second], self.agreed(first.call.backend), at)
 
 
-def _inbox(issued: Issued) -> tuple[str, int, int]:
+def _inbox(issued: Issued) -> _Inbox:
     call = issued.call
     return call.backend, call.peer if call.name == SEND else issued.rank, call.tag

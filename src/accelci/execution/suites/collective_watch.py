@@ -144,20 +144,22 @@ class CollectiveWatch:
         await asyncio.sleep(_LOOK_SECONDS)
         after = await self._activity()
         self._read()
-        if changes != self._changes:
+        alive = {rank: process for rank, process in world.processes.items() if not process.has_exited}
+        is_stuck = is_stuck and all(
+            faults.is_idle(each, before.get(each.pid), after.get(each.pid), _LOOK_SECONDS)
+            for rank, each in alive.items()
+            if rank not in finished
+        )
+        # Asking for stacks would wake a rank that the user has stopped.
+        if changes != self._changes or not (is_stuck or abandoned):
             return None
         stacks = {process.pid: process for process in await self._gang.stacks()}
         if changes != self._changes:
             return None
-        alive = {rank: process for rank, process in world.processes.items() if not process.has_exited}
         held = {
             rank for rank, each in alive.items() if faults.has_no_free_thread(each, stacks, rank in finished)
         }
-        blocked = [process for rank, process in alive.items() if rank not in finished]
-        is_idle = all(
-            faults.is_idle(each, before.get(each.pid), after.get(each.pid), _LOOK_SECONDS) for each in blocked
-        )
-        if is_stuck and is_idle and held == alive.keys():
+        if is_stuck and held == alive.keys():
             return wording.describe_deadlock(world, self._workspace)
         return (
             wording.describe_leftovers(abandoned, self._workspace) if abandoned and held >= finished else None
