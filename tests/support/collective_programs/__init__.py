@@ -1,0 +1,1 @@
+"""Seeded programs of collectives, and the ways to run them under accelci."""
