@@ -81,11 +81,14 @@ def test_an_error_gives_the_file_the_line_and_the_next_step(old, new, line, said
     assert said in message
 
 
-@pytest.mark.parametrize(
-    "text", ["3.10", "on", "no", "null", "0,1", "010", "1e3", "12:30", "2024-01-01", "="]
-)
+@pytest.mark.parametrize("text", ["3.10", "on", "no", "0,1", "010", "1e3", "12:30", "2024-01-01", "="])
 def test_yaml_never_guesses_where_text_is_expected(text):
     assert parse(f"{VALID}env:\n  VALUE: {text}\n").env == {"VALUE": text}
+
+
+def test_null_unsets_a_variable_only_where_it_is_written_out():
+    env = parse(f"{VALID}env:\n  A: null\n  B: ~\n  C: 'null'\n  D:\n").env
+    assert env == {"A": None, "B": None, "C": "null", "D": ""}
 
 
 @pytest.mark.parametrize("name", ["on", "no", "3.10", "null"])

@@ -77,6 +77,8 @@ def _check_command(suite: Suite, at: Location, document: Document) -> None:
         document.fail(at, "a suite runs exactly one thing.", "Give one of `pytest`, `script` and `run`.")
     if suite.kind != "pytest" and not suite.nproc:
         document.fail(at, "'nproc' is missing.", "Say how many devices it needs, such as `nproc: 2`.")
+    if suite.kind != "pytest" and suite.isolate != "none":
+        document.fail((*at, "isolate"), "only a `pytest` suite has tests to isolate.", "Remove it.")
     if suite.kind == "run":
         return
     if suite.junit:
@@ -102,7 +104,7 @@ def _check_width(suite: Suite, config: Config, at: Location, document: Document)
         )
 
 
-def _check_env(env: dict[str, str], at: Location, document: Document) -> None:
+def _check_env(env: dict[str, str | None], at: Location, document: Document) -> None:
     for name in sorted(env.keys() & _LEASE_VARIABLES):
         document.fail(
             (*at, "env", name),

@@ -94,9 +94,9 @@ class Document:
                 return self._struct(node, wanted, at)
             case types.DictType():
                 entries = {
-                    self._value(key, wanted.key_type, (*at, name)): self._value(
-                        value, wanted.value_type, (*at, name)
-                    )
+                    self._value(key, wanted.key_type, (*at, name)): None
+                    if _says_null(value, wanted.value_type)
+                    else self._value(value, wanted.value_type, (*at, name))
                     for name, (key, value) in self._entries(node, at).items()
                 }
                 return self._not_empty(entries, wanted.min_length, at)
@@ -212,6 +212,13 @@ def _spelling(word: str) -> str:
 
 def _is_null(node: yaml.Node) -> bool:
     return node.tag.endswith(":null")
+
+
+def _says_null(node: yaml.Node, wanted: types.Type) -> bool:
+    """Whether null is allowed and written out. A blank value is the empty text."""
+    return (
+        isinstance(wanted, types.UnionType) and wanted.includes_none and _is_null(node) and bool(node.value)
+    )
 
 
 def _branch(union: types.UnionType, node: yaml.Node) -> types.Type:

@@ -17,7 +17,7 @@ Seconds = Annotated[float, Meta(gt=0, le=5 * 86400)]
 Text = Annotated[str, Meta(min_length=1)]
 Name = Annotated[str, Meta(pattern=r"^\w[\w.+-]*$", max_length=64)]
 VariableName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-Env = Annotated[dict[VariableName, str], Meta(description="Environment variables.")]
+Env = Annotated[dict[VariableName, str | None], Meta(description="Environment variables; null unsets one.")]
 Python = Annotated[str, Meta(description="The test interpreter: a path, or a command on PATH.")]
 Setup = Annotated[str, Meta(description="Shell commands that run before the suites in a CI job.")]
 SuiteKind = Literal["pytest", "script", "run"]
@@ -91,6 +91,9 @@ class Suite(Section, kw_only=True):
     timeout: Annotated[Seconds, Meta(description="Seconds per test or launch.")] = DEFAULT_TIMEOUT
     retries: Annotated[int, Meta(ge=0, le=10, description="Further attempts after a failure.")] = 0
     spread: Annotated[bool, Meta(description="Whether parts of this suite may run side by side.")] = True
+    isolate: Annotated[Literal["none", "test"], Meta(description="`test`: new processes for each test.")] = (
+        "none"
+    )
     working_directory: Annotated[Text, Meta(description="Where the suite runs.")] = "."
     warm: Annotated[bool, Meta(description="Whether processes may start with torch already imported.")] = True
     watch: Annotated[bool, Meta(description="Whether the ranks' collectives are compared.")] = True

@@ -212,12 +212,12 @@ class Dispatcher:
         """Have whole gangs collect this suite, since a rank that did so alone waited for the others."""
         self._enter(grant.kind.suite, self._suites[grant.kind.suite].collection.replan(needs_peers=True))
 
-    def needs_cold_start(self, grant: Grant, shadow: NeedsColdStart) -> None:
+    def needs_cold_start(self, grant: Grant, need: NeedsColdStart) -> None:
         """Start this suite's gangs cold from now on, and do again what this one was doing."""
         suite, gang = self._suites[grant.kind.suite], self._gangs[grant]
         if not suite.is_cold:
             suite.is_cold = True
-            cause = f"Suite '{grant.kind.suite.name}' imports its own {shadow.path}, so it starts cold."
+            cause = f"Suite '{grant.kind.suite.name}' {need.cause}, so it starts cold."
             self.note(cause, "`warm: false` spares the first try.")
         if test := gang.running:
             gang.running = None

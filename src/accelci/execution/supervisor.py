@@ -26,7 +26,7 @@ from accelci.execution.gangs.logs import Logs
 from accelci.execution.gangs.preflight import check_disks
 from accelci.execution.gangs.sites import BARE_METAL, Site
 from accelci.execution.gangs.zygotes import Zygotes
-from accelci.execution.model.request import Request
+from accelci.execution.model.request import Request, with_arguments
 from accelci.execution.outcomes.recorder import ResultRecorder
 from accelci.execution.suites.replays import Spool
 from accelci.execution.suites.setup import run_setup
@@ -178,6 +178,7 @@ class Supervisor:
             self._zygotes.append(warm_up(request, env, site))
         launcher = self._launcher()
         self.result.software = launcher.software
+        request.suites = with_arguments(request, launcher.env)
         host = host or await self._find_host(launcher.env)  # `setup` may have put the vendor's tool on PATH
         self._dispatcher = Dispatcher(request, host, recorder)
         self.result.capacity = self._dispatcher.capacity

@@ -10,16 +10,15 @@ from accelci.host.leases import PARENT_VARIABLE, Lease
 from accelci.host.survivors import IDS_VARIABLE
 from accelci.worker import site
 from accelci.worker.registry import RANK_VARIABLES
+from accelci.worker.variables import NATIVE_VARIABLES
 
 _CREDENTIALS = re.compile(r"(GITHUB|GH|GH_ENTERPRISE|GITHUB_ENTERPRISE|RUNNER)_TOKEN|ACTIONS_.*|INPUT_.*")
 # Whoever can write these files can run code in the job's later steps.
 _RUNNER_FILES = re.compile(r"GITHUB_(ENV|OUTPUT|PATH|STATE|STEP_SUMMARY)")
 _OF_AN_OUTER_TEST = ("ACCELCI_SCRATCH", "ACCELCI_CALLS", "ACCELCI_PYTEST_TROUBLE", "PYTEST_CURRENT_TEST")
-# What the loader, the interpreter or native libraries may read while they start, where we cannot watch.
-_READ_ON_IMPORT = re.compile(
-    r"_*(LD_|GLIBC|MALLOC|LC_|LANG|TZ|HOME|VIRTUAL_ENV|CONDA|PYENV|PYTHON|PYTORCH|SETUPTOOLS|COVERAGE|TORCH"
-    r"|ATEN|C10|CAFFE2|GLOG|GLOO|KINETO|NPY|OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|DNNL|ONEDNN|FBGEMM|CUDA|CUDNN"
-    r"|CUBLAS|NV|NCCL|RCCL|HIP|HSA|ROC|AMD|MIOPEN|ZE|SYCL|UR_|ONEAPI|CCL).*|.*(PATH|_THREADS)"
+# What the loader or the interpreter may read while they start.
+_READ_AT_START = re.compile(
+    r"_*(LD_|GLIBC|MALLOC|LC_|LANG|TZ|HOME|VIRTUAL_ENV|CONDA|PYENV|PYTHON|SETUPTOOLS|COVERAGE).*|.*PATH"
 )
 
 
@@ -67,9 +66,13 @@ def python_path(env: Environment) -> list[str]:
     return env["PYTHONPATH"].split(os.pathsep) if env.get("PYTHONPATH") else []
 
 
-def read_on_import(env: Environment, seen: Container[str] = ()) -> dict[str, str]:
+def read_on_import(env: EnvChanges, seen: Container[str] = ()) -> EnvChanges:
     """The rest can be set after a fork, so suites that differ only in those share one warm interpreter."""
-    return {name: value for name, value in env.items() if name in seen or _READ_ON_IMPORT.fullmatch(name)}
+    return {
+        name: value
+        for name, value in env.items()
+        if name in seen or _READ_AT_START.fullmatch(name) or NATIVE_VARIABLES.fullmatch(name)
+    }
 
 
 def under_lease(env: Environment, backend: Backend, lease: Lease) -> dict[str, str]:

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from accelci.backends.model import Backend, Environment
 from accelci.config.document import Document
-from accelci.config.model import Count, Env
+from accelci.config.model import Count, VariableName
 from accelci.errors import UsageError
 
 STATE_ROOT = "var/lib/accelci"
@@ -35,11 +35,11 @@ class Settings(Struct, kw_only=True, omit_defaults=True, rename="kebab", forbid_
     image: str = ""
     user: str = ""  # instead of an image: jobs run on the host, as this user
     mounts: list[str] = []
-    env: Env = {}
+    env: dict[VariableName, str] = {}
     state_dir: str
     check_seconds: Annotated[float, Meta(gt=0, le=3600)] = CHECK_SECONDS
     # systemd starts the service without the shell in which the vendor's tool was found.
-    host_env: Env = {}
+    host_env: dict[VariableName, str] = {}
 
     def as_yaml(self) -> bytes:
         return msgspec.yaml.encode(self)

@@ -203,6 +203,7 @@ class RunPytest(Message):
     in_gang: bool = False
     as_worker: bool = False  # of pytest-xdist
     join_group: bool = False  # bind the device and set up the process group
+    isolated: bool = False  # the process runs one test
     serialise_reports: bool = False
     known_digests: tuple[str, ...] = ()
 
@@ -230,10 +231,9 @@ class Raised(Message):
 
 @dataclass
 class NeedsColdStart(Message):
-    """sys.path now leads to another copy of a module than the one that the zygote imported."""
+    """A new process would have imported something differently than the zygote did."""
 
-    module: str
-    path: str
+    cause: str  # what the suite does, such as "imports its own x.py"
 
 
 @dataclass

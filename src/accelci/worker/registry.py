@@ -9,6 +9,8 @@ import re
 from typing import NamedTuple
 
 # What a launcher gives each rank, and so what a new gang must not inherit.
+# "True" tells torch that the launcher hosts the ranks' store, and not rank 0.
+AGENT_STORE_VARIABLE = "TORCHELASTIC_USE_AGENT_STORE"
 RANK_VARIABLES = re.compile(r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|ROLE_NAME|TORCHELASTIC_.*")
 
 

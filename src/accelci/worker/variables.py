@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterator
+
+# What torch's native libraries may read as they are loaded, where we cannot watch.
+NATIVE_VARIABLES = re.compile(
+    r"_*(PYTORCH|TORCH|ATEN|C10|CAFFE2|GLOG|GLOO|KINETO|NPY|OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|DNNL|ONEDNN|FBGEMM"
+    r"|CUDA|CUDNN|CUBLAS|NV|NCCL|RCCL|HIP|HSA|ROC|AMD|MIOPEN|ZE|SYCL|UR_|ONEAPI|CCL).*|.*_THREADS"
+)
 
 
 @contextlib.contextmanager

@@ -126,7 +126,8 @@ class Container:
         # The runner's user has no account in the image, and pip falls back to installing under HOME.
         home = image_env.get("HOME", "/root")
         path = f"{home}/.local/bin:{image_env.get('PATH', os.defpath)}"
-        return {"USER": "runner", **image_env, "HOME": home, "PATH": path, **ours}
+        env = {"USER": "runner", **image_env, "HOME": home, "PATH": path, **ours}
+        return {name: value for name, value in env.items() if name not in request.unset_variables}
 
     def _run(
         self,

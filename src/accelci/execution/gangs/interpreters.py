@@ -23,8 +23,9 @@ def warm_up(request: Request, env: Environment, site: Site = BARE_METAL) -> Zygo
     """Start importing torch now, since everything else that we do fits into the time that it takes."""
     python = site.find_python(request.python, env)
     hash_seed = random.SystemRandom().randrange(1, 2**32)
-    env = run_defaults(max(1, usable_cores() // request.limit), hash_seed) | dict(env)
-    if env["PYTHONHASHSEED"] in ("", "random"):
+    defaults = run_defaults(max(1, usable_cores() // request.limit), hash_seed)
+    env = {name: value for name, value in defaults.items() if name not in request.unset_variables} | dict(env)
+    if env.get("PYTHONHASHSEED") in ("", "random"):
         env["PYTHONHASHSEED"] = str(hash_seed)
     if request.python and "/" in python:  # so that a `run` suite's python and torchrun are that environment's
         env["PATH"] = os.pathsep.join([str(Path(python).parent), env.get("PATH", os.defpath)])

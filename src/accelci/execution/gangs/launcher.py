@@ -137,10 +137,10 @@ class Launcher:
         return self.workspace / spec.config.working_directory
 
     def _environment(self, spec: GangSpec, lease: Lease | None) -> dict[str, str]:
-        backend, env = self._zygotes.backend, {**self.env, **spec.config.env}
+        backend, env = self._zygotes.backend, environment.changed(self.env, spec.config.env)
         if lease:
             # A port that the suite itself names is its choice.
-            env = environment.under_lease(env, backend, lease) | spec.config.env
+            env = environment.changed(environment.under_lease(env, backend, lease), spec.config.env)
         elif not spec.command or self.stack.name == "cpu":  # builds may query devices
             env = environment.changed(env, backend.mask((), env))
         return environment.with_worker_path(env | {"ACCELCI_BACKEND": self.stack.name})

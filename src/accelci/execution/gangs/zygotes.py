@@ -13,7 +13,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import IO
 
-from accelci.backends.model import Backend, Device, Environment
+from accelci.backends.model import Backend, Device, EnvChanges, Environment
 from accelci.execution.gangs.sites import Site
 from accelci.host.environment import changed, python_path, read_on_import, with_worker_path
 from accelci.worker.site import BOOT
@@ -80,7 +80,7 @@ class Zygotes:
         self._all: list[Zygote] = []
 
     def get(
-        self, mode: StartMode, suite_env: Environment, directory: Path, devices: Sequence[Device] = ()
+        self, mode: StartMode, suite_env: EnvChanges, directory: Path, devices: Sequence[Device] = ()
     ) -> Zygote:
         """Return a zygote for a suite that runs in `directory`. It may still be importing."""
         if mode is StartMode.COLD:
@@ -90,7 +90,7 @@ class Zygotes:
             )
         if mode is StartMode.SHARED:
             suite_env, devices = read_on_import(suite_env, self._variables_read), ()
-        env = changed({**self.env, **suite_env}, self.backend.mask(devices, self.env))
+        env = changed(changed(self.env, suite_env), self.backend.mask(devices, self.env))
         arguments = [self.backend.stack.device_type, *self._preload]
         # Python resolves a relative entry once, against the folder that it starts in.
         is_relative = not all(Path(entry).is_absolute() for entry in python_path(env))

@@ -1,8 +1,7 @@
 """What one job is asked to do, worked out from the config and the command line."""
 
-import glob
+import dataclasses
 import os
-import shlex
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,10 +13,11 @@ from accelci.backends.model import Backend, Environment
 from accelci.config.digests import suite_digests
 from accelci.config.model import DEFAULT_JOB_TIMEOUT, DEFAULT_LEASE_TIMEOUT, Config, Suite, Target
 from accelci.errors import UsageError, suggest
+from accelci.execution.model.arguments import split_arguments
 from accelci.execution.model.selection import Selection
 from accelci.execution.model.work import SuiteRun
 from accelci.host.devices import local_devices
-from accelci.host.environment import axis_variables, for_tests
+from accelci.host.environment import axis_variables, changed, for_tests
 from accelci.job import JobSpec
 from accelci.known_failures import KnownFailures
 from accelci.shards import ShardFilter
@@ -35,6 +35,7 @@ class Request:
     suites: Sequence[SuiteRun] = ()
     env: dict[str, str]
     named_variables: Container[str] = ()  # those of `env` that the config names
+    unset_variables: Container[str] = ()  # those that the config unsets
     image: str = ""
     mounts: Sequence[str] = ()
     python: str = ""
@@ -75,20 +76,22 @@ def _known(name: str, valid: Sequence[str], kind: str) -> str:
     return found
 
 
-def _words(command: str, directory: str) -> list[str]:
-    """As a shell splits it. `*` expands where files match, except in an option or in quotes."""
-    words = []
-    for word in shlex.split(command):
-        bare = "*" in word and not word.startswith("-") and word in command.split()
-        words += (sorted(glob.glob(word, root_dir=directory)) if bare else []) or [word]  # noqa: PTH207
-    return words
-
-
 def _suite_run(name: str, suite: Suite, in_order: bool) -> SuiteRun:
-    suite = replace(suite, spread=False) if in_order else suite
-    return SuiteRun(
-        name, suite, [] if suite.kind == "run" else _words(suite.command, suite.working_directory)
-    )
+    return SuiteRun(name, replace(suite, spread=False) if in_order else suite, [])
+
+
+def with_arguments(request: Request, env: Environment) -> list[SuiteRun]:
+    """Return the suites with their arguments, which may use the variables and files that `setup` has made."""
+
+    def arguments(run: SuiteRun) -> list[str]:
+        suite = run.config
+        if run.for_pytest or suite.kind == "run" or suite.why_not(request.backend.stack.name, 0, 0):
+            return run.arguments
+        directory = request.workspace / suite.working_directory
+        known = changed({**env, "ACCELCI_BACKEND": request.backend.stack.name}, suite.env)
+        return split_arguments(run.name, suite.command, known, directory)
+
+    return [dataclasses.replace(run, arguments=arguments(run)) for run in request.suites]
 
 
 def make_request(
@@ -110,7 +113,7 @@ def make_request(
     else:
         name, target = local_target(config, os.environ)
     job = job or JobSpec(id=name, target=name)
-    explicit = axis_variables(job.axes) | config.env | target.env
+    explicit = {**axis_variables(job.axes), **config.env, **target.env}
     tests = [test.removeprefix(f"{Path.cwd()}/") for test in tests]
     timings = frozen or Timings()
     wanted = [_known(suite, list(config.suites), "suite") for suite in suites or job.suites or config.suites]
@@ -120,8 +123,9 @@ def make_request(
         limit=target.devices,
         promised=target.devices if named else 0,
         suites=[_suite_run(suite, config.suites[suite], in_order) for suite in dict.fromkeys(wanted)],
-        env=for_tests(os.environ) | explicit,
+        env=changed(for_tests(os.environ), explicit),
         named_variables={*explicit, *config.secrets, *target.secrets},
+        unset_variables={name for name, value in explicit.items() if value is None},
         image=(job.axes.get("image") or target.image) if named else "",
         mounts=target.mounts,
         python=target.python or config.python,

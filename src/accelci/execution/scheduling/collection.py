@@ -259,6 +259,7 @@ class SuiteCollection:
                     f"{item.name}: only_backends names '{name}'.", suggest(name, backends.names())
                 )
         chain = self._order.chain_of(item)
+        kind = kind._replace(fresh=True) if self._suite.config.isolate == "test" else kind
         if not self._claim(item.name, kind.nproc, chain):
             return
         config, job = self._suite.config, self._job

@@ -71,7 +71,7 @@ class CollectionPlan(NamedTuple):
 
     def _may_differ_on_a_rank(self, view: View) -> bool:
         """A suite that sets torchrun's variables itself, and marks no test, starts its own ranks."""
-        unset = view.read_rank_variables.difference(self.suite.config.env)
+        unset = [name for name in view.read_rank_variables if self.suite.config.env.get(name) is None]
         return bool(unset or (view.read_rank_variables and any(item.nproc for item in view.items.values())))
 
     def narrower(self, views: Mapping[GangKind, View], marked_widths: Collection[int]) -> list[GangKind]:

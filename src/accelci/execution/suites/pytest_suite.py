@@ -51,6 +51,7 @@ class PytestDriver(Driver):
             in_gang=kind.has_ranks,
             as_worker=kind.as_workers,
             join_group=kind.joins_group,
+            isolated=suite.config.isolate == "test",
             serialise_reports=suite.for_pytest,
             known_digests=self._dispatcher.known_digests(suite),
         )

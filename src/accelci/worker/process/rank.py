@@ -14,7 +14,7 @@ from typing import NoReturn
 from accelci.worker import protocol, uncaught
 from accelci.worker.channel import Channel
 from accelci.worker.failure_kinds import FailureKind
-from accelci.worker.process import exits, shadowing
+from accelci.worker.process import early_variables, exits, shadowing
 from accelci.worker.process.processes import replace_process
 from accelci.worker.site import BOOT, accelci_hooks, accelci_watch
 from accelci.worker.unpatched import Real
@@ -34,9 +34,8 @@ def start(spec: protocol.StartGang, number: int, own: Sequence[int], others: Seq
     for fd in others:
         os.close(fd)
     os.setsid()
-    signal.signal(
-        signal.SIGINT, signal.default_int_handler
-    )  # a shell ignores it for `&`, and we stop ranks by it
+    # A shell ignores it for `&`, and we stop ranks by it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
@@ -102,6 +101,7 @@ def _exit_code_of_task(channel: Channel, path_watch: shadowing.PathWatch) -> int
         if (task := channel.receive()) is None:
             return 1
         module = importlib.import_module(f"accelci.worker.{_TASK_MODULES[type(task)]}")
+        early_variables.watch(channel)
         code: int = module.run(task, channel, path_watch)
     except BaseException as error:
         if uncaught.is_ours(error):

@@ -55,7 +55,7 @@ def find_shadow(folders: Iterable[str]) -> NeedsColdStart | None:
         for name in names & _preloaded.keys():
             spec = PathFinder.find_spec(name)
             if spec and spec.origin and _identity(spec.origin) != _identity(_preloaded[name]):
-                return NeedsColdStart(name, spec.origin)
+                return NeedsColdStart(f"imports its own {spec.origin}")
     return None
 
 

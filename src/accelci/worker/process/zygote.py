@@ -19,9 +19,10 @@ from pathlib import Path
 
 from accelci.worker import uncaught
 from accelci.worker.channel import Channel
-from accelci.worker.process import exits, leftovers, processes, rank, shadowing
+from accelci.worker.process import early_variables, exits, leftovers, processes, rank, shadowing
 from accelci.worker.process.gang_parent import GangParent
 from accelci.worker.protocol import StartGang, ZygoteReady
+from accelci.worker.registry import AGENT_STORE_VARIABLE
 from accelci.worker.variables import noting_variables
 
 
@@ -38,6 +39,7 @@ def main(device_type: str, *preload: str) -> None:
             # The rank that needs the module imports it again, and reports the error.
             with contextlib.suppress(Exception):
                 importlib.import_module(name)
+    early_variables.prepare(variables)
     exits.note_native_libraries()
     gc.freeze()
     gc.enable()
@@ -133,7 +135,7 @@ def _listen(spec: StartGang) -> int | None:
         listener = socket.create_server(("127.0.0.1", spec.store_port), backlog=128).detach()
     except OSError:
         return None  # rank 0 will try, and say what is wrong
-    spec.env["TORCHELASTIC_USE_AGENT_STORE"] = "True"
+    spec.env[AGENT_STORE_VARIABLE] = "True"
     return listener
 
 

@@ -6,7 +6,7 @@ import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,17 @@ def is_importing_tests() -> bool:
     return module is not None and isinstance(
         module.f_globals.get("__loader__"), rewrite.AssertionRewritingHook
     )
+
+
+class _Word(str):
+    """An argument that can be told from an equal one by its identity."""
+
+
+def without_paths(config: pytest.Config, args: Sequence[str]) -> list[str]:
+    """Return pytest's arguments without the files, folders and test ids among them."""
+    words = [_Word(arg) for arg in args]
+    paths = {id(word) for word in config._parser.parse_known_args(words).file_or_dir}
+    return [arg for arg, word in zip(args, words) if id(word) not in paths]
 
 
 def silence_terminal(config: pytest.Config) -> None:

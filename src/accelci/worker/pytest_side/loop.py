@@ -16,6 +16,7 @@ from accelci.worker.codec import ProtocolError
 from accelci.worker.failure_kinds import FailureKind
 from accelci.worker.process.shadowing import PathWatch
 from accelci.worker.pytest_side import compat, third_party
+from accelci.worker.pytest_side.argv import OwnArgv
 from accelci.worker.pytest_side.clean_end import Devices, Garbage
 from accelci.worker.pytest_side.reports import describe_failure, describe_report
 from accelci.worker.pytest_side.settings import Settings
@@ -65,6 +66,7 @@ class TestLoop:
         self._garbage = Garbage(self._devices)
         self._group = runtime.default_group() if task.join_group else None
         self._teardown = Teardown(session)
+        self._argv = OwnArgv(session.config, task)
         compat.choose_next_item_late(self._choose_next_item)
         while isinstance(order := self._channel.receive(), protocol.RunTest):
             self._run_test(order)
@@ -86,6 +88,7 @@ class TestLoop:
                 third_party.record_dependency(self._items[name], passed)
         running = self._running = _Running(order.test, item)
         self._report_teardown(self._teardown.before_test(item))
+        self._argv.name_only(item)
         self._last_name = order.test
         self._tests_run += 1
         try:

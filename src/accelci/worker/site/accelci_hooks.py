@@ -52,7 +52,7 @@ class _AfterImport:
         return spec or None
 
 
-def _after_import(name: str, then: Callable[[Any], None]) -> None:
+def after_import(name: str, then: Callable[[Any], None]) -> None:
     if name in sys.modules:
         then(sys.modules[name])
     else:
@@ -60,13 +60,13 @@ def _after_import(name: str, then: Callable[[Any], None]) -> None:
 
 
 def install(scratch: str) -> None:
-    _after_import("torch.utils.file_baton", lambda module: _note_locks(module.FileBaton, scratch))
+    after_import("torch.utils.file_baton", lambda module: _note_locks(module.FileBaton, scratch))
     trouble = os.environ.get(TROUBLE_VARIABLE)
     if trouble and "PYTEST_CURRENT_TEST" not in os.environ:  # or it is a pytest that a test has started
-        _after_import("_pytest.main", lambda module: _note_pytests_end(module, trouble))
+        after_import("_pytest.main", lambda module: _note_pytests_end(module, trouble))
     folder = os.environ.get(CALLS_VARIABLE)
     if folder and sys.version_info >= (3, 9):
-        _after_import("torch.distributed.distributed_c10d", lambda module: _watch_groups(module, folder))
+        after_import("torch.distributed.distributed_c10d", lambda module: _watch_groups(module, folder))
 
 
 def _watch_groups(c10d: Any, folder: str) -> None:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import builtins
 import faulthandler
+import functools
+import os
 import runpy
 import sys
 import types
 from pathlib import Path
+from typing import Any
 
 from accelci.worker import uncaught
 from accelci.worker.channel import Channel
 from accelci.worker.failure_kinds import FailureKind
 from accelci.worker.process.shadowing import PathWatch
 from accelci.worker.protocol import Error, Raised, RunScript
+from accelci.worker.registry import AGENT_STORE_VARIABLE
+from accelci.worker.site.accelci_hooks import after_import
 from accelci.worker.unpatched import Real
 
 
@@ -24,6 +29,10 @@ class _NotFound(Exception):
 def run(task: RunScript, channel: Channel, path_watch: PathWatch) -> int:
     faulthandler.enable()
     sys.modules.pop("pytest", None)  # libraries take its presence to mean that it is running
+    if os.environ.get(AGENT_STORE_VARIABLE) == "True":
+        after_import(
+            "torch.distributed.rendezvous", functools.partial(_keep_port, int(os.environ["MASTER_PORT"]))
+        )
     try:
         try:
             _run_as_main(task.argv)
@@ -35,6 +44,17 @@ def run(task: RunScript, channel: Channel, path_watch: PathWatch) -> int:
     except BaseException as error:
         return uncaught.exit_code_of(error, channel)
     return 0
+
+
+def _keep_port(ours: int, rendezvous: Any) -> None:
+    """Lead the ranks to our store. Under torchrun, a port that a script names must be the agent's."""
+    create = rendezvous._create_c10d_store
+
+    def create_store(hostname: str, port: int, *values: Any, **keywords: Any) -> Any:
+        address = ("127.0.0.1", ours) if os.environ.get(AGENT_STORE_VARIABLE) == "True" else (hostname, port)
+        return create(*address, *values, **keywords)
+
+    rendezvous._create_c10d_store = create_store
 
 
 def _run_as_main(argv: list[str]) -> None:

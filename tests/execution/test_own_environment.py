@@ -1,0 +1,119 @@
+"""A suite finds the arguments, variables and ports that its own command would have given it."""
+
+from support.suites import pytest_in
+
+
+def test_variables_expand_in_arguments_also_those_of_setup_and_null_unsets(project):
+    project.env |= {"TOP": "1", "OWN": "1", "KEPT": "1"}
+    project.tests(
+        """
+        def test_one_chosen():
+            assert not {"TOP", "OWN", "PYTHONUNBUFFERED"} & set(os.environ)
+            assert (os.environ["KEPT"], os.environ["BLANK"]) == ("1", "")
+        def test_other(): assert 0
+        """
+    )
+    project.script("assert sys.argv[1:] == ['made.txt', 'cpu', '$HOME']")
+    project.write(
+        "accelci.yml",
+        """
+        setup: export PATTERN='one and chosen'; touch made.txt
+        env: {TOP: null, PYTHONUNBUFFERED: ~}
+        targets: {cpu: {runs-on: any, devices: 1}}
+        suites:
+          unit:
+            pytest: test_it.py -k "$PATTERN" ${EXTRA:-}
+            nproc: 1
+            env:
+              OWN: null
+              BLANK:
+          loop: {script: "script.py *.txt $ACCELCI_BACKEND '$HOME'", nproc: 1}
+          elsewhere: {script: script.py $UNSET, nproc: 1, backends: [npu]}
+        """,
+    )
+    outcomes = project.run("--setup").outcomes
+    assert outcomes == {"test_one_chosen": "passed", "loop": "passed", "elsewhere": "not-run"}
+
+
+def test_a_variable_that_is_not_set_is_refused(project):
+    project.tests("def test_it(): ...")
+    project.configure(unit={"pytest": "$FOLDER", "nproc": 1})
+    run = project.run()
+    assert run.code == 2
+    assert "$FOLDER" in run.output
+
+
+def test_a_launcher_that_repeats_argv_runs_the_same_test_on_its_other_rank(project):
+    project.tests(
+        """
+        import subprocess
+        class TestFit:
+            @pytest.mark.parametrize("strategy", ["a b", "broken", "c::d"])
+            def test_fit(self, strategy):
+                if "OTHER_RANK" in os.environ:
+                    assert os.environ["OTHER_RANK"] == strategy != "broken"
+                else:
+                    env = {**os.environ, "OTHER_RANK": strategy}
+                    subprocess.run([sys.executable, *sys.argv], env=env, check=True)
+        """,
+        "fit/test_it.py",
+    )
+    project.configure(unit={"pytest": "fit -k fit", "nproc": 2, "find-culprits": False})
+    assert [case.outcome.value for case in project.run().result.cases] == ["passed", "failed", "passed"]
+
+
+def test_a_bare_pytest_keeps_its_empty_argv_unless_each_test_is_isolated(project):
+    project.tests("def test_it(): assert sys.argv[1:] == []", "bare/test_it.py")
+    project.tests(
+        """
+        ran = []
+        def check(name):
+            ran.append(name)
+            assert (ran, sys.argv[1:]) == ([name], [f"{__file__}::{name}"])
+        def test_a(): check("test_a")
+        def test_b(): check("test_b")
+        @pytest.mark.nproc(2)
+        def test_c(): check("test_c")
+        @pytest.mark.nproc(2)
+        def test_d(): check("test_d")
+        """,
+        "alone/test_it.py",
+    )
+    common = {"pytest": "", "nproc": 2}
+    project.configure(
+        bare={"working-directory": "bare", **common},
+        alone={"working-directory": "alone", "isolate": "test", **common},
+    )
+    assert list(project.run().outcomes.values()) == ["passed"] * 5
+
+
+def test_a_variable_that_is_set_before_torch_is_imported_takes_effect(project):
+    early = "import os\nos.environ['TORCH_DISTRIBUTED_DEBUG'] = 'INFO'\n"
+    check = "from torch.distributed import get_debug_level\nlevel = get_debug_level().name\n"
+    project.write("early.py", f"{early}{check}assert level == 'INFO'")
+    project.write("late.py", f"import torch\n{early}{check}assert level == 'OFF'")
+    project.write(
+        "other.py", "import os\nos.environ['PATH'] += ':/opt'\nos.environ['DATA'] = '1'\nimport torch"
+    )
+    project.write("unit/conftest.py", early)
+    project.write("unit/test_it.py", f"{check}def test_it(): assert level == 'INFO'")
+    scripts = {name: {"script": f"{name}.py", "nproc": 1} for name in ("early", "late", "other")}
+    project.configure(unit=pytest_in("unit", nproc=1), **scripts)
+    run = project.run()
+    assert list(run.outcomes.values()) == ["passed"] * 4
+    assert sorted(fault.cause.split("'")[1] for fault in run.result.faults) == ["early", "unit"]
+
+
+def test_scripts_that_name_one_port_run_side_by_side(project):
+    finish = "\ntotal = torch.ones(1)\ndist.all_reduce(total)\nassert total.item() == 2"
+    project.script(f"os.environ['MASTER_PORT'] = '12355'\ndist.init_process_group('gloo'){finish}", "a.py")
+    project.script(
+        f"dist.init_process_group('gloo', 'tcp://localhost:12355', rank=rank, world_size=2){finish}", "b.py"
+    )
+    project.configure(
+        4,
+        a={"script": "a.py", "nproc": 2},
+        b={"script": "b.py", "nproc": 2},
+        cold={"script": "a.py", "nproc": 2, "warm": False},
+    )
+    assert list(project.run().outcomes.values()) == ["passed"] * 3
