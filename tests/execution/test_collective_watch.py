@@ -52,6 +52,10 @@ def test_each_kind_of_fault_fails_its_own_test_and_shows_the_ranks_side_by_side(
         def test_cycle(rank):
             dist.recv(torch.ones(1), (rank + 1) % 3, tag=4)
 
+        def test_future(rank):
+            work = dist.all_reduce(torch.ones(1), async_op=True) if rank else dist.irecv(torch.ones(1), 1)
+            (work.get_future() if rank else work).wait()
+
         def test_two_groups(rank):
             dist.barrier([dist.new_group(), dist.new_group()][rank])
 
@@ -80,6 +84,7 @@ def test_each_kind_of_fault_fails_its_own_test_and_shows_the_ranks_side_by_side(
         "test_reduce_op": "mismatch",
         "test_dtype_from_any": "mismatch",
         "test_cycle": "deadlock",
+        "test_future": "deadlock",
         "test_two_groups": "deadlock",
         "test_joins_a_blocked_thread": "deadlock",
         "test_one_receive_for_two_sends": "deadlock",
@@ -233,7 +238,7 @@ def test_a_wait_that_will_end_raises_no_alarm(project):
 def test_torch_behaves_as_it_does_without_the_watch(project):
     project.script(
         """
-        import gc, json, weakref
+        import datetime, gc, json, weakref
         from torch._dynamo.utils import counters
         seen = {}
 
@@ -241,6 +246,10 @@ def test_torch_behaves_as_it_does_without_the_watch(project):
             def wait(self, timeout=None):
                 seen["waits"] = seen.get("waits", 0) + 1
                 return True
+
+        class Unfinished(dist.Work):
+            def wait(self, timeout):
+                return super().wait(timeout)
 
         class Doubling(dist.ProcessGroup):
             def allreduce(self, tensors, options=None):
@@ -280,6 +289,11 @@ def test_torch_behaves_as_it_does_without_the_watch(project):
         tensor = torch.ones(1 + rank)
         dist.all_reduce(tensor, group=dist.new_group(backend="doubling"))
         seen["doubled"] = tensor.tolist()
+        for method in (lambda: Unfinished().wait(datetime.timedelta(seconds=0.01)), Unfinished().get_future):
+            try:
+                method()
+            except RuntimeError as error:
+                seen.setdefault("errors", []).append(str(error)[:40])
         dist.barrier()
         dist.destroy_process_group()
         Path(f"{sys.argv[1]}-{rank}.json").write_text(json.dumps(seen))
@@ -387,7 +401,7 @@ def test_the_watch_works_in_any_supported_python_and_torch(project, python):
         def test_sound(rank):
             time.sleep(PAUSE * rank)
             dist.all_gather_object([None, None], "x" * 50 * rank)
-            dist.all_reduce(torch.ones(2), async_op=True).wait()
+            dist.all_reduce(torch.ones(2), async_op=True).get_future().wait()
             dist.send(torch.ones(1), 0) if rank else dist.recv(torch.ones(1))
         """,
         "--python",

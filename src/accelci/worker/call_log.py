@@ -56,7 +56,7 @@ class _Log:
 
     def __init__(self, folder: str) -> None:
         self.groups: weakref.WeakKeyDictionary[Any, _Group] = weakref.WeakKeyDictionary()
-        self.works: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self.works: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # and their futures
         self.numbers = itertools.count(1)
         self._path = f"{folder}/{Real.getpid()}-{Real.monotonic()}"
         self._fd = Real.open(self._path, os.O_CREAT | os.O_WRONLY, 0o644)
@@ -180,23 +180,52 @@ def _waiting(log: _Log, number: int, timeout: float, wait: Callable[[], Any], jo
 def _register(torch: Any) -> None:
     library = torch.library.Library("c10d", "IMPL")
     _kernels.append(library)
+    for name in call_arguments.OPERATORS:
+        if hasattr(torch.ops.c10d, name):
+            library.impl(name, _Kernel(torch, name).run, "BackendSelect", with_keyset=True)
     work_class = torch.distributed.Work
+    for function in (
+        _log_waits(work_class),
+        *_log_futures(work_class, torch._C.Future),
+        _log_joins(),
+        _Kernel.run,
+    ):
+        _hide_from_dynamo(torch._C._dynamo.eval_frame, function.__code__)
+
+
+def _log_waits(work_class: Any) -> Any:
     unwatched_wait = work_class.wait
 
-    # pybind looks for this name and first argument, to tell a call of the base class from one of an override.
+    # pybind looks for this name and first argument in its direct caller, to tell a subclass's call of the
+    # base class from one that it must pass to the override.
     def wait(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if not _logs:
+        if not _logs or type(self) is not work_class:
             return unwatched_wait(self, *arguments, **keywords)
         timeout = _seconds(arguments[0] if arguments else keywords.get("timeout"))
         number = _logs[0].works.get(self, 0)
         return _waiting(_logs[0], number, timeout, lambda: unwatched_wait(self, *arguments, **keywords))
 
-    for name in call_arguments.OPERATORS:
-        if hasattr(torch.ops.c10d, name):
-            library.impl(name, _Kernel(torch, name).run, "BackendSelect", with_keyset=True)
     work_class.wait = wait
-    for function in (wait, _log_joins(), _Kernel.run):
-        _hide_from_dynamo(torch._C._dynamo.eval_frame, function.__code__)
+    return wait
+
+
+def _log_futures(work_class: Any, future_class: Any) -> tuple[Any, Any]:
+    """A wait for a call's future is a wait for the call. The coalesced collectives return only that."""
+    unwatched_get_future, unwatched_wait = work_class.get_future, future_class.wait
+
+    def get_future(self: Any) -> Any:
+        future = unwatched_get_future(self)
+        if _logs and type(self) is work_class and (number := _logs[0].works.get(self)):
+            _logs[0].works[future] = number
+        return future
+
+    def wait(self: Any) -> Any:
+        if _logs and type(self) is future_class and (number := _logs[0].works.get(self)):
+            return _waiting(_logs[0], number, 0.0, lambda: unwatched_wait(self))
+        return unwatched_wait(self)
+
+    work_class.get_future, future_class.wait = get_future, wait
+    return get_future, wait
 
 
 def _log_joins() -> Any:

@@ -16,6 +16,8 @@ import torch.distributed as dist
 FORGOTTEN = []
 
 def progress(seed):
+    global running
+    running = seed
     Path("{PROGRESS}", str(seed)).touch()
 
 def wait_for(works):
@@ -28,6 +30,8 @@ def after(seconds, function):
     return timer
 
 def train(group, steps, joins):
+    import torch._dynamo  # as DDP would. It takes seconds, which are not the watch's.
+    progress(running)
     layers = torch.nn.Sequential(torch.nn.Linear(4, 300), torch.nn.BatchNorm1d(300), torch.nn.Linear(300, 2))
     model = torch.nn.parallel.DistributedDataParallel(layers, process_group=group, bucket_cap_mb=0.001)
     with model.join() if joins else contextlib.nullcontext():
