@@ -415,3 +415,87 @@ def test_the_watch_works_in_any_supported_python_and_torch(project, python):
         "test_forgotten_send": "leftover",
         "test_sound": "passed",
     }
+
+
+def test_an_error_that_a_test_expects_excuses_only_the_call_that_raised_it(project):
+    project.script(
+        """
+        from datetime import timedelta
+        import torch.distributed._functional_collectives as functional
+        dist.init_process_group("gloo", timeout=timedelta(seconds=90))
+        functional.all_reduce(torch.ones(2), "min" if rank else "max", dist.group.WORLD).wait()
+        """,
+        "short.py",
+    )
+    project.script(
+        "dist.init_process_group('gloo')\nwork = rank and dist.isend(torch.ones(1), 0)\ndist.barrier()",
+        "left.py",
+    )
+    run = run_samples(
+        project,
+        """
+        from unittest import mock
+        import torch.distributed._functional_collectives as functional
+
+        @pytest.mark.parametrize("order", [1, -1])
+        def test_refused(rank, order):
+            def refuse():
+                with pytest.raises((RuntimeError, ValueError)):
+                    dist.broadcast(torch.ones(1), group_src=5)
+            def differ():
+                dist.all_reduce(torch.ones(1), dist.ReduceOp.MAX if rank else dist.ReduceOp.SUM)
+            for step in [refuse, differ][::order]:
+                step()
+
+        def test_unseen_time_out(rank):
+            group = dist.new_group(timeout=timedelta(seconds=2))
+            if rank:
+                with pytest.raises(RuntimeError):
+                    functional.all_reduce(torch.ones(1), "sum", group).wait()
+            dist.barrier()
+
+        def test_coalesced_form(rank):
+            if rank:
+                functional.all_gather_tensor(torch.ones(1), 0, dist.group.WORLD).wait()
+            else:
+                dist.all_gather_into_tensor(torch.ones(2), torch.ones(1))
+
+        def test_mocked_thread_id():
+            with mock.patch("threading.get_native_id"):
+                dist.barrier()
+
+        @pytest.mark.nproc(1)
+        @pytest.mark.fresh_gang(init_process_group=False)
+        def test_fake_ranks():
+            from torch.testing._internal.distributed.fake_pg import FakeStore
+            for rank in range(2):
+                dist.init_process_group("fake", store=FakeStore(), rank=rank, world_size=2)
+                dist.all_reduce(torch.ones(1 + rank))
+                dist.destroy_process_group()
+        """,
+        short={"script": "short.py", "nproc": 2},
+        left={"script": "left.py", "nproc": 2},
+    )
+    assert {name: kind for name, kind in kinds(run).items() if kind != "passed"} == {
+        "test_refused[1]": "mismatch",
+        "test_refused[-1]": "mismatch",
+        "short": "mismatch",
+        "left": "leftover",
+    }
+
+
+def test_a_message_that_a_thread_leaves_pending_never_reaches_the_next_test(project):
+    project.tests(
+        """
+        import threading
+        @pytest.mark.nproc(2)
+        def test_leaves(rank):
+            if rank:
+                threading.Thread(target=dist.send, args=(torch.ones(1), 0), daemon=True).start()
+                time.sleep(0.5)
+        @pytest.mark.nproc(2)
+        def test_never_sends(rank): rank or dist.recv(torch.ones(1), 1)
+        """
+    )
+    project.configure(unit={"pytest": "", "find-culprits": False})
+    assert project.run().outcomes["test_never_sends"] == "failed"

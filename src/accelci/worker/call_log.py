@@ -27,6 +27,7 @@ from accelci.worker.call_records import (
     DAMAGED,
     POINT_TO_POINT,
     Call,
+    CallRefused,
     GroupCreated,
     Record,
     TrackLost,
@@ -141,11 +142,13 @@ def _announce_group(log: _Log, arguments: dict[str, Any]) -> Call | None:
     size, rank, members = arguments["group_size"], arguments["group_rank"], arguments["global_ranks_in_group"]
     if rank is None or rank < 0 or (size < 2 and members):
         return None
+    if members and str(arguments.get("backend")) == "fake":
+        return None
     address = "" if members else _address(arguments["store"])
     number, name, now = next(log.numbers), str(arguments["group_name"]), Real.monotonic()
     log.write(GroupCreated(now, number, name, tuple(members or range(size)), rank, Real.getpid(), address))
     timeout = arguments.get("timeout")
-    call = Call(now, number, number, "new_group", threading.get_native_id(), _seconds(timeout) or _NO_TIMEOUT)
+    call = Call(now, number, number, "new_group", Real.thread_id(), _seconds(timeout) or _NO_TIMEOUT)
     call.path, call.line = call_arguments.users_line(sys._getframe())
     log.write(call)
     return call
@@ -159,7 +162,8 @@ def _address(store: Any) -> str:
         return f"port {store.port}"
     if hasattr(store, "path"):
         return f"file {os.path.realpath(store.path)}"
-    return f"process {Real.getpid()}"  # a fake group or a store of the user's, whose other ranks are unknown
+    # A fake group or a store of the user's. No other rank can have this address, so it is never judged.
+    return f"process {Real.getpid()} at {Real.monotonic()}"
 
 
 def _seconds(timeout: object) -> float:
@@ -167,7 +171,7 @@ def _seconds(timeout: object) -> float:
 
 
 def _waiting(log: _Log, number: int, timeout: float, wait: Callable[[], Any], joined: int = 0) -> Any:
-    thread, failed = threading.get_native_id(), True
+    thread, failed = Real.thread_id(), True
     log.write(WaitStarted(Real.monotonic(), thread, number, timeout, joined))
     try:
         result = wait()
@@ -295,7 +299,7 @@ class _Kernel:
         own_timeout = arguments.get("timeout", -1) / 1000
         timeout = _seconds(getattr(getattr(backend, "options", None), "_timeout", None)) or group.timeout
         name = call_arguments.OPERATORS[self._name][0]
-        call = Call(0.0, next(log.numbers), group.number, name, threading.get_native_id(), timeout)
+        call = Call(0.0, next(log.numbers), group.number, name, Real.thread_id(), timeout)
         call.timeout = own_timeout if own_timeout > 0 else timeout
         call.backend, call.on_device = backend.name(), device.type != "cpu"
         call.is_native = not (caller and caller.f_code.co_filename.endswith(C10D))
@@ -313,7 +317,7 @@ class _Kernel:
         try:
             result = _waiting(log, call.number, 0.0, issue) if call.name == "monitored_barrier" else issue()
         except BaseException:
-            log.write(TrackLost(Real.monotonic(), group.number))
+            log.write(CallRefused(Real.monotonic(), group.number, call.number))
             raise
         finally:
             group.issuing -= is_ordered

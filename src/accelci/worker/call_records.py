@@ -71,7 +71,15 @@ class WaitEnded(Record):
 
 
 @dataclass
+class CallRefused(Record):
+    """A call has raised as it was issued."""
+
+    group: int
+    number: int
+
+
+@dataclass
 class TrackLost(Record):
-    """A call on this group has raised, or two threads raced to issue theirs. Group 0 ends the log."""
+    """Two threads raced to issue their calls on this group. Group 0 ends the log."""
 
     group: int

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 
 _decoder = json.JSONDecoder()
@@ -12,6 +13,7 @@ class Real:
 
     monotonic = time.monotonic
     getpid = os.getpid
+    thread_id = threading.get_native_id
     getcwd = os.getcwd
     listdir = os.listdir
     stat = os.stat

@@ -5,13 +5,11 @@ from collections.abc import Collection, Mapping
 from itertools import takewhile
 
 from accelci.execution.collectives.history import Process, World
-from accelci.execution.collectives.matching import Issued, Mismatch
+from accelci.execution.collectives.matching import DTYPE, REDUCE_OP, Issued, Mismatch
 from accelci.execution.diagnosis.hangs import Stack, parse_dump
-from accelci.results import FailureKind
 from accelci.worker.call_records import RECEIVE_ANY
 from accelci.worker.protocol import ProcessActivity, ProcessStack
 
-KINDS = (FailureKind.MISMATCH, FailureKind.DEADLOCK, FailureKind.LEFTOVER)
 # A test may count on a time-out that is this short, and expect its error.
 _SHORT_TIMEOUT_SECONDS = 120.0
 _BUSY_SHARE = 0.15  # of a core. gloo's idle threads use about a hundredth.
@@ -31,24 +29,34 @@ _LISTENER = "_event_listener"  # of torch's MultiProcessTestCase
 
 def passed_in_silence(world: World, mismatch: Mismatch) -> bool:
     """Whether the library let a mismatch pass, so that a test which ended well cannot have expected it."""
+    if len(mismatch.calls) > 1 and all(each.has_returned for each in mismatch.calls):
+        return True
     waited_for = [wait.issued for process in world.processes.values() for wait in process.waits.values()]
     if mismatch.group.is_lost or any(issued in waited_for for issued in mismatch.calls):
         return False
-    return not any(each.call.is_native and _may_time_out(each.call.timeout) for each in mismatch.calls)
+    unseen_time_out = any(each.call.is_native and _may_time_out(each.call.timeout) for each in mismatch.calls)
+    return mismatch.what in (DTYPE, REDUCE_OP) or not unseen_time_out
 
 
-def is_fatal(mismatch: Mismatch) -> bool:
-    """Whether a mismatch fails its test whatever follows, since no error that it may expect is coming."""
-    return not mismatch.group.is_lost and not any(_may_time_out(each.call.timeout) for each in mismatch.calls)
+def is_fatal(world: World, mismatch: Mismatch) -> bool:
+    """Whether a mismatch fails its test whatever follows, since it cannot be expecting an error."""
+    return not mismatch.group.is_lost and not any(
+        _may_time_out(each.call.timeout) or world.processes[each.world_rank].has_exited
+        for each in mismatch.calls
+    )
 
 
-def left_over(world: World, threaded: Collection[int]) -> list[Issued]:
-    """Return the unmatched calls of a finished test. In the `threaded` pids, only the main thread's count."""
+def left_over(world: World, threaded: Collection[int], now: float = 0.0) -> list[Issued]:
+    """Return the unmatched calls of a finished test, except those that may have timed out by `now`.
+
+    In the `threaded` pids, only the main thread's count.
+    """
     return [
         issued
         for group in world.groups.values()
         for issued in group.unmatched()
         if (pid := world.processes[issued.world_rank].pid) not in threaded or issued.call.thread == pid
+        if not (_may_time_out(issued.call.timeout) and issued.call.at + issued.call.timeout <= now)
     ]
 
 

@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from accelci.execution.collectives.matching import Group, Issued, Mismatch
-from accelci.worker.call_records import Call, GroupCreated, Record, TrackLost, WaitEnded, WaitStarted
+from accelci.worker.call_records import (
+    Call,
+    CallRefused,
+    GroupCreated,
+    Record,
+    TrackLost,
+    WaitEnded,
+    WaitStarted,
+)
 
 _MAX_UNAWAITED = 1024
 
@@ -25,9 +33,8 @@ class Process:
     pid: int = 0
     world: "World | None" = None  # the one that it joined last
     rank: int = 0  # in that world
-    groups: dict[int, tuple[Group, int]] = field(
-        default_factory=dict
-    )  # by its own number, with its rank there
+    # By its own number for each, with its rank there.
+    groups: dict[int, tuple[Group, int]] = field(default_factory=dict)
     unawaited: dict[int, Issued] = field(default_factory=dict)  # by number
     waits: dict[int, Wait] = field(default_factory=dict)  # by thread
     joins: dict[int, int] = field(default_factory=dict)  # by thread, the one whose end it waits for
@@ -43,9 +50,8 @@ class World:
     size: int
     processes: dict[int, Process] = field(default_factory=dict)  # by rank
     groups: dict[tuple[str, tuple[int, ...], int], Group] = field(default_factory=dict)
-    creations: Counter[tuple[int, str, tuple[int, ...]]] = field(
-        default_factory=Counter
-    )  # a name can be reused
+    # Counted by rank, name and members, since a name can be reused.
+    creations: Counter[tuple[int, str, tuple[int, ...]]] = field(default_factory=Counter)
 
     @property
     def is_over(self) -> bool:
@@ -112,13 +118,15 @@ class CallHistory:
             case WaitEnded():
                 issued = process.waits.pop(record.thread, Wait(None, 0)).issued
                 if issued and record.failed:
-                    issued.group.is_lost = True
+                    issued.group.has_failed = True
                 elif issued:
                     issued.group.note_return(issued)
             case GroupCreated():
                 self._note_group(process, record)
-            case TrackLost() if record.group in process.groups:
-                process.groups[record.group][0].is_lost = True
+            case CallRefused() if process.last and process.last.call.number == record.number:
+                process.last.group.note_refusal(process.last)
+            case TrackLost() | CallRefused() if record.group in process.groups:
+                process.groups[record.group][0].has_failed = True
             case TrackLost(group=0):
                 self.lose(log)
 
@@ -161,8 +169,6 @@ def _note_call(process: Process, call: Call) -> None:
 
 def _note_wait(process: Process, wait: WaitStarted) -> None:
     issued = process.unawaited.pop(wait.number, None)
-    if (
-        not wait.number and process.last and process.last.call.is_native
-    ):  # a direct call of the group's method
-        issued = process.last
+    if not wait.number and process.last and process.last.call.is_native:
+        issued = process.last  # a direct call of the group's method
     process.waits[wait.thread] = Wait(issued, wait.timeout or (issued.call.timeout if issued else 0.0))

@@ -9,6 +9,8 @@ from accelci.worker.call_records import POINT_TO_POINT, RECEIVE, RECEIVE_ANY, SE
 
 _AGREED_SHOWN = 3
 _ANY = -1
+# Differences for which no library waits, so that no time-out follows.
+DTYPE, REDUCE_OP = "the dtype", "the reduce op"
 
 _Inbox = tuple[str, int, int]  # the backend, destination and tag of a message
 _Content = tuple[tuple[int, ...], str]  # its sizes and dtype
@@ -22,6 +24,8 @@ class Issued:
     group: "Group"
     rank: int  # in the group
     is_matched: bool = False
+    has_returned: bool = False  # its wait has ended without an error
+    was_refused: bool = False  # it raised as it was issued
 
     @property
     def world_rank(self) -> int:
@@ -42,17 +46,20 @@ def difference(first: Issued, second: Issued) -> str:
     """Return what two ranks disagree about in calls that the library pairs; empty if nothing."""
     ours, theirs = first.call, second.call
     is_message = ours.name in POINT_TO_POINT
-    if ours.name != theirs.name and not is_message:
+    if _operation(ours) != _operation(theirs) and not is_message:
         return "the collective"
     if ours.peer != theirs.peer and not is_message:
         return "the root"
     if ours.sizes != theirs.sizes or _shares_differ(first, second) or _shares_differ(second, first):
         return "the size"
     if ours.dtype != theirs.dtype and any(ours.sizes + ours.sends) and any(theirs.sizes + theirs.sends):
-        return "the dtype"
-    return (
-        "the reduce op" if ours.reduce_op and theirs.reduce_op and ours.reduce_op != theirs.reduce_op else ""
-    )
+        return DTYPE
+    return REDUCE_OP if ours.reduce_op and theirs.reduce_op and ours.reduce_op != theirs.reduce_op else ""
+
+
+def _operation(call: Call) -> str:
+    """Compiled code issues one tensor's collective in the coalesced form."""
+    return call.name.removesuffix("_coalesced") if len(call.sizes) == 1 else call.name
 
 
 def _shares_differ(sender: Issued, receiver: Issued) -> bool:
@@ -123,23 +130,38 @@ class Group:
         self.name = name
         self.members = members
         self.mismatch: Mismatch | None = None
-        self.is_lost = False  # a call has raised, so the ranks' positions are no longer known
+        self.has_failed = False  # a wait has raised, or two threads have raced to issue their calls
+        self._refused: list[Issued] = []  # that some rank is not known to have had refused too
         self._sequences: dict[str, _Sequence] = {}
         self._mismatched_row: tuple[str, int] | None = None
         self._sends: dict[_Inbox, dict[int, deque[Issued]]] = {}  # then by source
         self._receives: dict[_Inbox, dict[int, deque[Issued]]] = {}
         self._pools: dict[_Inbox, _Pool] = {}
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether the ranks' positions are not known."""
+        return self.has_failed or bool(self._refused)
+
     def add(self, issued: Issued) -> None:
-        if self.is_lost:
+        if self.has_failed:
             return
         if issued.call.name in POINT_TO_POINT:
             self._add_message(issued)
         else:
             self._add_collective(issued)
 
+    def note_refusal(self, issued: Issued) -> None:
+        """Note that a call raised as it was issued. If it does so on every rank, they stay in step."""
+        issued.was_refused = True
+        self._refused.append(issued)
+        for row in self.agreed(issued.call.backend):
+            if issued in row and all(each.was_refused for each in row):
+                self._refused = [each for each in self._refused if each not in row]
+
     def note_return(self, issued: Issued) -> None:
         """Note that a wait for the call has ended. In a pool, only that shows that it has a partner."""
+        issued.has_returned = True
         if (pool := self._pools.get(_inbox(issued))) and issued in pool.open:
             issued.is_matched = True
             del pool.open[issued]

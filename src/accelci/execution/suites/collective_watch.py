@@ -1,7 +1,7 @@
 """Watches a gang's collectives: it ends a deadlocked phase, and judges the calls of one that is over."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from accelci.execution.collectives import faults, wording
@@ -10,8 +10,9 @@ from accelci.execution.collectives.matching import Issued
 from accelci.execution.diagnosis.tracking import Aborted, MergedOutcome, Tracker
 from accelci.execution.gangs.gang import Gang
 from accelci.execution.waiting import now
-from accelci.results import FAILING, Failure, Outcome
+from accelci.results import FAILING, Failure, FailureKind, Outcome
 from accelci.worker.protocol import Activity, ListActivity, ProcessActivity
+from accelci.worker.unpatched import Real
 
 _INTERVAL_SECONDS = 0.25
 # How long the logs must be silent before we look at the processes, and the time between our two looks.
@@ -62,9 +63,8 @@ class CollectiveWatch:
         mismatches = [(world, each) for world, each in self._history.mismatches() if each.at <= first_trouble]
         self._history.close_test()
         if merged.outcome in FAILING:
-            causes = [
-                each for _, each in mismatches if not any(f.kind in faults.KINDS for f in merged.failures)
-            ]
+            is_named = any(f.kind in (FailureKind.MISMATCH, FailureKind.DEADLOCK) for f in merged.failures)
+            causes = [] if is_named else [each for _, each in mismatches]
         elif merged.outcome in (Outcome.PASSED, Outcome.FLAKY, Outcome.SKIPPED):
             causes = [each for world, each in mismatches if faults.passed_in_silence(world, each)]
         else:
@@ -72,19 +72,29 @@ class CollectiveWatch:
         if not causes:
             return merged
         first = wording.describe_mismatch(min(causes, key=lambda each: each.at), self._workspace)
-        others = merged.failures if merged.outcome in FAILING else ()
+        others = [failure for failure in merged.failures if failure.kind is not FailureKind.LEFTOVER]
+        others = others if merged.outcome in FAILING else []
         return merged._replace(outcome=Outcome.FAILED, failures=(first, *others), reason="")
 
     async def leftovers(self, threaded: Collection[int]) -> Failure | None:
         """Describe what a test that has ended left unmatched. `threaded` are ranks with further threads."""
         pids = [self.rank_pids[rank] for rank in threaded]
         deadline = now() + _THREAD_GRACE_SECONDS * bool(pids)  # such a thread may be about to answer
-        while calls := [call for world in self._own_worlds() for call in faults.left_over(world, pids)]:
+        while calls := _left_over(self._own_worlds(), pids):
             if now() >= deadline:
                 return wording.describe_leftovers(calls, self._workspace)
             await asyncio.sleep(_THREAD_GRACE_SECONDS / 20)
             self._read()
         return None
+
+    def leftovers_at_exit(self) -> Failure | None:
+        """Describe what the main threads of a script's ranks have left unmatched. Call before `judge`."""
+        self._read()
+        worlds = self._history.worlds()
+        if [world.size for world in worlds] != [self._gang.size]:  # it has started further ranks, or again
+            return None
+        calls = _left_over(worlds, [process.pid for process in worlds[0].processes.values()])
+        return wording.describe_leftovers(calls, self._workspace) if calls else None
 
     def ranks_awaiting(self, finished: Collection[int]) -> set[int]:
         """Return the gang's ranks that have issued a call which needs one of the `finished` ones."""
@@ -105,7 +115,9 @@ class CollectiveWatch:
     def has_broken_group(self) -> bool:
         """Whether the ranks share a group that a later test could not rely on."""
         return any(
-            group.is_lost or group.mismatch for world in self._own_worlds() for group in world.groups.values()
+            group.is_lost or group.mismatch or any(group.unmatched())
+            for world in self._own_worlds()
+            for group in world.groups.values()
         )
 
     def _read(self) -> None:
@@ -122,10 +134,12 @@ class CollectiveWatch:
 
     async def _find_fault(self, finished_ranks: set[int]) -> tuple[bool, Failure | None]:
         """Return whether the logs looked suspect, and the fault if the processes confirm one."""
-        for _, mismatch in self._history.mismatches():
-            if faults.is_fatal(mismatch):
+        for world, mismatch in self._history.mismatches():
+            if faults.is_fatal(world, mismatch):
                 await asyncio.sleep(_LOOK_SECONDS)  # the library may yet raise an error that the test expects
-                return True, wording.describe_mismatch(mismatch, self._workspace)
+                self._read()
+                is_fatal = faults.is_fatal(world, mismatch)
+                return True, wording.describe_mismatch(mismatch, self._workspace) if is_fatal else None
         is_suspect = False
         for world in self._history.worlds():
             finished = self._in_world(world, finished_ranks)
@@ -168,3 +182,7 @@ class CollectiveWatch:
     async def _activity(self) -> dict[int, ProcessActivity]:
         answer = await self._gang.ask(ListActivity(), Activity)
         return {process.pid: process for process in answer.processes} if answer else {}
+
+
+def _left_over(worlds: Iterable[World], threaded: Collection[int]) -> list[Issued]:
+    return [call for world in worlds for call in faults.left_over(world, threaded, Real.monotonic())]

@@ -70,7 +70,14 @@ class _LaunchDriver(Driver):
             causes = tuple(cause for cause in causes if not is_peer_gone(cause.message))  # a crash says why
         failures = attempt.failures + causes if tracker.aborted else causes + attempt.failures
         first_trouble = min([stopped_at, tracker.first_trouble, *(error.at for _, error in raised)])
-        judged = self._watch.judge(MergedOutcome(attempt.outcome, failures), first_trouble)
+        merged = MergedOutcome(attempt.outcome, failures)
+        if (
+            self._kind.has_ranks
+            and merged.outcome is Outcome.PASSED
+            and (left := self._watch.leftovers_at_exit())
+        ):
+            merged = MergedOutcome(Outcome.FAILED, (left,))
+        judged = self._watch.judge(merged, first_trouble)
         return replace(attempt, outcome=judged.outcome, failures=judged.failures)
 
     def _complete(self, ended: AttemptEnded, tracker: ExitTracker) -> AttemptEnded:
