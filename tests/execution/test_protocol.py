@@ -132,9 +132,7 @@ def test_garbage_on_a_ranks_socket_fails_that_test_and_a_fork_speaks_for_nobody(
 
 
 def test_a_crash_in_accelcis_rank_or_gang_parent_is_exit_3_with_its_traceback(project):
-    project.write(
-        "site/sitecustomize.py", "import sys\nsys.modules['accelci.worker.process.stack_dumps'] = None"
-    )
+    project.write("site/sitecustomize.py", "import os, sys\nif 'zygote' in sys.argv:\n    os.pread = None")
     project.tests(
         """
         def test_rank():
@@ -155,7 +153,7 @@ def test_a_crash_in_accelcis_rank_or_gang_parent_is_exit_3_with_its_traceback(pr
         "passed",
     )
     tracebacks = "".join(fault.detail for fault in run.result.faults)
-    for text in ("in pytest_runtest_logreport", "TypeError", "gang_parent.py", "ModuleNotFoundError"):
+    for text in ("in pytest_runtest_logreport", "TypeError", "gang_parent.py", "os.pread"):
         assert text in tracebacks and text in run.output
     assert "SIGKILL" not in run.output
 

@@ -211,7 +211,8 @@ def test_each_kind_of_failure_costs_only_its_own_test(project):
     assert (cause.path, cause.line) == ("test_it.py", project.line_of("test_it.py", "the cause"))
     assert 'raise ValueError("the cause")' in cause.detail
     assert failures("test_everywhere") == [((0, 1), "KeyError: 'same'")]
-    assert failures("test_segfault") == [((1,), "died from SIGSEGV")]
+    line = project.line_of("test_it.py", "SIGSEGV")
+    assert failures("test_segfault") == [((1,), f"died from SIGSEGV at test_it.py:{line}")]
     assert failures("test_exits") == [((0,), "exited with code 0")]
     assert failures("test_skips_on_one") == [((1,), "skipped (lazy), but rank 0 did not skip")]
     assert failures("test_teardown") == [((1,), "in teardown: AssertionError: left a mess")]

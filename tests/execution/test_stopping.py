@@ -49,7 +49,6 @@ def test_a_stopped_rank_unwinds_and_only_the_build_locks_that_it_holds_go(projec
     """
     builds = """
         import signal
-import subprocess
         from torch.utils.file_baton import FileBaton
         held, released, foreign = (FileBaton(f"{NAME}.{x}.lock") for x in ("held", "released", "foreign"))
         assert held.try_acquire() and released.try_acquire()

@@ -56,7 +56,8 @@ class Investigator:
     def note_failure(self, case: Case, test: Test, earlier: Sequence[Ran]) -> None:
         """Take note of a test that has failed in a process which ran `earlier` before it."""
         is_explained = any(failure.kind in _NOT_INVESTIGATED for failure in case.failures)
-        if not earlier or is_explained or not test.kind.suite.config.find_culprits:
+        # Tests that depend on others by declaration must not run out of order.
+        if not earlier or is_explained or test.is_dependency or not test.kind.suite.config.find_culprits:
             return
         if len(self._waiting) < _MAX_FAILURES:
             self._waiting.append(_Inquiry(case, test, search(earlier)))

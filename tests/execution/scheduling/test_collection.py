@@ -107,13 +107,13 @@ def test_an_error_at_one_width_is_reported_once(width):
 
 def test_what_cannot_run_is_listed():
     def module(kind):
-        on_ranks = [Item("a.py::unmarked")] * (kind.role is Role.COLLECT_AS_RANK)
+        on_ranks = [Item("a.py::unmarked")] * (kind.role is Role.PYTEST_RANKS)
         return [Item("a.py::ascend", 2, (("npu",),)), SKIPPED, *on_ranks]
 
     _, found = collect(module, nproc=[1])
     assert rows(found) == [
         ("a.py::ascend", 2, "not-run"),
-        ("a.py::unmarked", 4, "not-run"),
+        ("a.py::unmarked", 2, "not-run"),
         ("b.py", 0, "skipped"),
     ]
 

@@ -83,15 +83,15 @@ def _suite_run(name: str, suite: Suite, in_order: bool) -> SuiteRun:
 def with_arguments(request: Request, env: Environment) -> list[SuiteRun]:
     """Return the suites with their arguments, which may use the variables and files that `setup` has made."""
 
-    def arguments(run: SuiteRun) -> list[str]:
+    def completed(run: SuiteRun) -> SuiteRun:
         suite = run.config
         if run.for_pytest or suite.kind == "run" or suite.why_not(request.backend.stack.name, 0, 0):
-            return run.arguments
+            return run
         directory = request.workspace / suite.working_directory
         known = changed({**env, "ACCELCI_BACKEND": request.backend.stack.name}, suite.env)
-        return split_arguments(run.name, suite.command, known, directory)
+        return dataclasses.replace(run, arguments=split_arguments(run.name, suite.command, known, directory))
 
-    return [dataclasses.replace(run, arguments=arguments(run)) for run in request.suites]
+    return list(map(completed, request.suites))
 
 
 def make_request(

@@ -18,6 +18,7 @@ _INTERVAL_SECONDS = 0.25
 # How long the logs must be silent before we look at the processes, and the time between our two looks.
 _QUIET_SECONDS = 0.75
 _LOOK_SECONDS = 1.0
+_PROMPT_SECONDS = 3.0  # for this long, one look follows the other at once
 _THREAD_GRACE_SECONDS = 1.0
 
 
@@ -55,7 +56,7 @@ class CollectiveWatch:
             ):
                 self._gang.abort(Aborted(Outcome.FAILED, failure))
             elif is_suspect:  # each look signals the processes, so a long, sound wait gets ever fewer
-                quiet_enough = 2 * (now() - self._changed_at)
+                quiet_enough = 2 * (now() - self._changed_at) - _PROMPT_SECONDS
 
     def judge(self, merged: MergedOutcome, first_trouble: float) -> MergedOutcome:
         """Add a mismatch to the outcome of a phase that has ended, unless it only follows from an error."""

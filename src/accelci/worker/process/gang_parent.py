@@ -117,8 +117,11 @@ class GangParent:
                 processes.send(clients, signal.SIGKILL)
             else:
                 number = signal.SIGINT if now < term_at else signal.SIGTERM
-                processes.send([pid for pid in clients if sent.get(pid) != number], number, signal.SIGCONT)
-                sent.update(dict.fromkeys(clients, number))
+                due = [pid for pid in clients if sent.get(pid) != number]
+                if number == signal.SIGINT:  # it would end a process before its own handler for SIGTERM ran
+                    due = [pid for pid in due if not processes.catches(pid, signal.SIGTERM)]
+                processes.send(due, number, signal.SIGCONT)
+                sent.update(dict.fromkeys(due, number))
             if now >= last_client + _CLEANER_SECONDS:
                 processes.send(alive, signal.SIGKILL)
             self._wakeups.wait(timeout=0.1)

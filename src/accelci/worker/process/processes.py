@@ -80,6 +80,12 @@ def descendants(skip: Iterable[int] = ()) -> dict[int, int]:
     return found
 
 
+def catches(pid: int, number: int) -> bool:
+    """Whether a process has a handler for a signal."""
+    mask = read_proc(pid, "status").partition("SigCgt:")[2].split()[:1]
+    return any(int(bits, 16) >> (number - 1) & 1 for bits in mask)
+
+
 def send(pids: Iterable[int], *numbers: int) -> None:
     for pid in pids:
         with contextlib.suppress(OSError):
