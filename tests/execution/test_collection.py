@@ -146,3 +146,19 @@ def test_a_test_or_an_import_error_that_only_a_smaller_width_has_is_found(projec
         "no-other-marker": {"test_plain": "passed", "test_narrow": "failed"},
         "broken": {"test_widest": "passed", "test_narrow.py": "failed"},
     }
+
+
+def test_a_suite_that_looks_at_no_variable_is_collected_at_no_further_width(project):
+    project.write(
+        "test_it.py",
+        """
+        import pytest, torch
+        with open("collected", "a") as file:
+            file.write("x")
+        @pytest.mark.nproc(2)
+        def test_it(): ...
+        """,
+    )
+    project.configure(8, unit={"pytest": ""})
+    assert project.run().outcomes == {"test_it": "passed"}
+    assert (project.path / "collected").read_text() == "xxx"  # the survey, and the two ranks

@@ -29,3 +29,17 @@ def noting_variables(note: Callable[[str], None]) -> Iterator[None]:
         yield
     finally:
         environ_class.__getitem__ = look_up  # type: ignore[method-assign]
+
+
+class Snapshot:
+    """The environment at one moment. Taking and comparing it counts as no look-up."""
+
+    _environ = os.environ  # whatever a test puts in its place
+
+    def __init__(self) -> None:
+        self._data: dict[bytes, bytes] = dict(vars(self._environ)["_data"])  # far faster than decoding each
+
+    def changed_since(self, earlier: Snapshot) -> list[str]:
+        """Return the names of the variables that differ."""
+        changes = () if earlier._data == self._data else earlier._data.items() ^ self._data.items()
+        return sorted({name.decode(errors="replace") for name, _ in changes})

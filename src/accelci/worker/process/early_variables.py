@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec
 from accelci.worker.channel import Channel
 from accelci.worker.protocol import NeedsColdStart
 from accelci.worker.unpatched import Real
-from accelci.worker.variables import NATIVE_VARIABLES
+from accelci.worker.variables import NATIVE_VARIABLES, Snapshot
 
 _read_on_import: set[str] = set()
 _on_first_import: list[Callable[[], None]] = []
@@ -41,10 +41,10 @@ def prepare(variables: Iterable[str]) -> None:
 
 def watch(channel: Channel) -> None:
     """End this rank at its first import of torch, if a variable that the import reads has changed by then."""
-    before = dict(os.environ)
+    before = Snapshot()
 
     def check() -> None:
-        for name in sorted({name for name, _ in before.items() ^ os.environ.items()}):
+        for name in Snapshot().changed_since(before):
             if channel.is_open and (name in _read_on_import or NATIVE_VARIABLES.fullmatch(name)):
                 channel.send(NeedsColdStart(f"changes {name} before it imports torch"))
                 Real.exit(1)

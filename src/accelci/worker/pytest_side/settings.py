@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from accelci.worker.unpatched import Real
+from accelci.worker.variables import Snapshot
 
 _SETTINGS: dict[str, Callable[[Any], object]] = {
     "the default dtype": lambda torch: torch.get_default_dtype(),
@@ -35,28 +35,22 @@ class Settings:
     """Compares the process's settings after each test with those before it. It owns that snapshot."""
 
     def __init__(self) -> None:
-        self._environ = os.environ
         self._values = self._read()
-        self._variables = self._read_variables()
+        self._variables = Snapshot()
 
     def changed(self) -> tuple[str, ...]:
         """Describe what has changed since the last call. A variable is only named: it may hold a secret."""
         before, self._values = self._values, self._read()
-        variables, self._variables = self._variables, self._read_variables()
+        variables, self._variables = self._variables, Snapshot()
         changes = [
             f"{name} ({before[name]} to {value})"
             for name, value in self._values.items()
             if before.get(name, value) != value
         ]
-        if variables != self._variables:
-            names = {name for name, _ in variables.items() ^ self._variables.items()} - {
-                b"PYTEST_CURRENT_TEST"
-            }
-            changes += sorted(f"${name.decode(errors='replace')}" for name in names)
+        changes += [
+            f"${name}" for name in self._variables.changed_since(variables) if name != "PYTEST_CURRENT_TEST"
+        ]
         return tuple(changes[:_MAX_CHANGES])
-
-    def _read_variables(self) -> dict[bytes, bytes]:
-        return dict(getattr(self._environ, "_data", {}))  # a hundred times faster than decoding each
 
     @staticmethod
     def _read() -> dict[str, str]:
