@@ -236,7 +236,7 @@ def schedule(count: int) -> float:
 
 
 def failures(bench: Bench) -> Iterator[Row]:
-    bench.configure(2, ranks={"pytest": "test_ranks.py"})
+    bench.configure(2, ranks={"pytest": "test_ranks.py", "find-culprits": False})
     bench.ranked_tests(100)
     clean = bench.seconds(RUN, 3)
     for name, body, grace in (

@@ -20,9 +20,9 @@ from support.collective_programs.generator import Program, generate
 from support.collective_programs.source import PROGRESS, write_project
 from support.project import Project
 
-from accelci.execution.collectives.faults import KINDS
 from accelci.results import Case, FailureKind, Outcome
 
+KINDS = (FailureKind.MISMATCH, FailureKind.DEADLOCK, FailureKind.LEFTOVER)
 PROGRAMS_PER_RUN = 50
 PASSED, LIBRARY = "passed", "the library's own error"
 MISS, FALSE_ALARM = "MISS", "FALSE ALARM"

@@ -102,7 +102,7 @@ class Generator:
                 act.steps = tuple("error" if step in CRASHES else step for step in act.steps)
             if phase == "teardown":  # pytest then skips the other teardowns, and fails the next test
                 act.steps = tuple("error" if step.startswith("sys.exit") else step for step in act.steps)
-            if "rerunfailures" in plan.plugins:  # it leaves the fixtures of such a skip set up
+            if plan.retries or "rerunfailures" in plan.plugins:  # the plugin leaves such a skip's fixtures up
                 act.steps = tuple("skip" if step == "unsupported" else step for step in act.steps)
             if (
                 len(function.acts) > 1
