@@ -68,3 +68,9 @@ def test_reordering_is_for_a_long_test_that_would_start_late():
     assert longest_first_is_shorter([5, 5, 10], 2)
     assert not longest_first_is_shorter([10, 5, 5], 2)
     assert not longest_first_is_shorter([0.01, 0.01, 0.02], 2)
+
+
+def test_beside_other_work_a_long_test_goes_first_unless_one_gang_runs_them_all():
+    assert not longest_first_is_shorter([1, 5], 8)
+    assert longest_first_is_shorter([1, 5], 8, is_alone=False)
+    assert not longest_first_is_shorter([1, 5], 1, is_alone=False)

@@ -125,10 +125,8 @@ class TestQueue:
             if not lane.turns and not lane.longest_first:
                 seconds = [unit.seconds or 0.0 for group in groups for unit in group]
                 gangs = self.scheduler.capacity // lane.width
-                # Beside other work, it may get only a part of the devices.
                 is_alone = len(kinds) == 1 and not self.scheduler.waiting
-                counts = [gangs] if is_alone else range(2, gangs + 1)
-                lane.longest_first = any(longest_first_is_shorter(seconds, count) for count in counts)
+                lane.longest_first = longest_first_is_shorter(seconds, gangs, is_alone)
             for group in groups:
                 self.scheduler.add(lane, _longest_first(group) if lane.longest_first else group, first)
 
