@@ -15,7 +15,13 @@ from accelci.worker.variables import NATIVE_VARIABLES
 _CREDENTIALS = re.compile(r"(GITHUB|GH|GH_ENTERPRISE|GITHUB_ENTERPRISE|RUNNER)_TOKEN|ACTIONS_.*|INPUT_.*")
 # Whoever can write these files can run code in the job's later steps.
 _RUNNER_FILES = re.compile(r"GITHUB_(ENV|OUTPUT|PATH|STATE|STEP_SUMMARY)")
-_OF_AN_OUTER_TEST = ("ACCELCI_SCRATCH", "ACCELCI_CALLS", "ACCELCI_PYTEST_TROUBLE", "PYTEST_CURRENT_TEST")
+_OF_AN_OUTER_TEST = (
+    "ACCELCI_SCRATCH",
+    "ACCELCI_CALLS",
+    "ACCELCI_WARM",
+    "ACCELCI_PYTEST_TROUBLE",
+    "PYTEST_CURRENT_TEST",
+)
 # What the loader or the interpreter may read while they start.
 _READ_AT_START = re.compile(
     r"_*(LD_|GLIBC|MALLOC|LC_|LANG|TZ|HOME|VIRTUAL_ENV|CONDA|PYENV|PYTHON|SETUPTOOLS|COVERAGE).*|.*PATH"

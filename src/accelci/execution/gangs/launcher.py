@@ -23,6 +23,7 @@ from accelci.results import Fault
 from accelci.worker.codec import Decoder, ProtocolError
 from accelci.worker.protocol import StartGang, ZygoteReady
 from accelci.worker.site.accelci_hooks import CALLS_VARIABLE
+from accelci.worker.site.accelci_watch import WARM_VARIABLE
 
 
 class RankVariables(Enum):
@@ -44,6 +45,7 @@ class GangSpec(NamedTuple):
     world_size: int = 0  # what those variables claim, if not `processes`
     cold: bool = False
     watched: bool = False  # its processes log their collectives
+    runs_tests: bool = False  # so the Python processes that it starts may be warm
     command: tuple[str, ...] = ()  # a program to run; otherwise the ranks wait for their task
     script: tuple[str, ...] = ()  # the arguments of the `RunScript` that will follow
 
@@ -102,6 +104,8 @@ class Launcher:
         if spec.watched:
             calls_folder(scratch).mkdir()
             env[CALLS_VARIABLE] = str(calls_folder(scratch))
+        if spec.runs_tests and spec.config.warm and not spec.cold:
+            env[WARM_VARIABLE] = str(self.scratch / f"imports-{spec.suite}")
         hosts_store = spec.script and "torch" in zygote.software and "MASTER_PORT" not in spec.config.env
         start = StartGang(
             cwd=str(self._directory(spec)),

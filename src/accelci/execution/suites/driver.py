@@ -64,6 +64,7 @@ class Driver(ABC):
             kind.nproc,
             self.grant.cold,
             self._suite.config.watch,
+            runs_tests=True,
         )
 
     @contextlib.asynccontextmanager

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 # A real-time signal, which no test is likely to use. faulthandler answers it even inside native code.
 STACK_SIGNAL = 47
 SCRATCH_VARIABLE = "ACCELCI_SCRATCH"
+# Names the file in which a suite's processes note their imports. It is unset where children start cold.
+WARM_VARIABLE = "ACCELCI_WARM"
 _CLOCK = {"monotonic": time.monotonic}  # out of reach of a test's patches
 _stack_file: list[tuple[int, os.stat_result]] = []
 
