@@ -117,3 +117,69 @@ def test_scripts_that_name_one_port_run_side_by_side(project):
         cold={"script": "a.py", "nproc": 2, "warm": False},
     )
     assert list(project.run().outcomes.values()) == ["passed"] * 3
+
+
+SELF_STARTED = """
+    def meet(rank, default):
+        if default:
+            os.environ.setdefault("MASTER_ADDR", "localhost")
+            assert os.environ.setdefault("MASTER_PORT", default) == default
+        dist.init_process_group("gloo", rank=rank, world_size=2)
+        assert os.environ["MASTER_PORT"] == os.environ["ACCELCI_PORT"]
+        dist.barrier()
+
+    @pytest.mark.parametrize("default", ["", "12399"])
+    def test_starts_ranks(default):
+        torch.multiprocessing.start_processes(meet, [default], 2, start_method="fork")
+
+    @pytest.mark.nproc(2)
+    def test_is_a_rank(rank):
+        assert (os.environ["MASTER_ADDR"], os.environ["RANK"]) == ("127.0.0.1", str(rank))
+        assert os.environ["MASTER_PORT"] == os.environ["ACCELCI_PORT"]
+"""
+NO_CLUSTER = """
+    import os
+    def test_sees_no_cluster():
+        assert not {"MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", "SLURM_NTASKS"} & set(os.environ)
+"""
+
+
+def test_only_ranks_get_an_address_and_it_is_never_that_of_the_hosts_own_launcher(project):
+    project.env |= {"MASTER_ADDR": "master-0.invalid", "MASTER_PORT": "23456", "SLURM_NTASKS": "8"}
+    project.env |= {"RANK": "3", "WORLD_SIZE": "8"}
+    project.tests(SELF_STARTED, "test_ranks.py")
+    project.write("test_cluster.py", NO_CLUSTER)
+    shell = 'test "$MASTER_PORT" = "$ACCELCI_PORT"; PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest test_cluster.py'
+    project.configure(unit=pytest_in(".", nproc=2), shell={"run": shell, "nproc": 1})
+    assert list(project.run().outcomes.values()) == ["passed"] * 5
+    shown = project.accelci("exec", "-n", 1, "--", "sh", "-c", "echo $MASTER_ADDR $RANK $SLURM_NTASKS")
+    assert shown.output.split() == ["127.0.0.1"]
+
+
+def test_a_gang_that_purges_its_compile_caches_leaves_those_of_another(project, tmp_path):
+    project.env |= {"TORCHINDUCTOR_CACHE_DIR": "", "TMPDIR": str(tmp_path), "HOME": str(tmp_path)}
+    project.script(
+        """
+        import getpass, shutil
+        from torch.utils.cpp_extension import _get_build_directory, get_default_build_root
+
+        def meet(step):
+            Path(f"{step}-{sys.argv[1]}").touch()
+            while len(list(Path().glob(f"{step}-*"))) < 2:
+                time.sleep(0.01)
+
+        inductor = os.environ["TORCHINDUCTOR_CACHE_DIR"] or Path.home() / f"torchinductor_{getpass.getuser()}"
+        triton = Path(os.environ.get("TRITON_HOME", Path.home()), ".triton")
+        folders = [Path(inductor), triton, Path(_get_build_directory("fused", False))]
+        for folder in folders:
+            folder.mkdir(parents=True, exist_ok=True)
+        meet("filled")
+        if sys.argv[1] == "purges":
+            for folder in (inductor, triton, get_default_build_root()):
+                shutil.rmtree(folder)
+        meet("purged")
+        assert [folder.exists() for folder in folders] == [sys.argv[1] == "keeps"] * 3
+        """
+    )
+    project.configure(**{name: {"script": f"script.py {name}", "nproc": 1} for name in ("purges", "keeps")})
+    assert project.run().outcomes == {"purges": "passed", "keeps": "passed"}

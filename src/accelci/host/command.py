@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 
 from accelci.errors import unkillable
 from accelci.host.devices import Host
-from accelci.host.environment import under_lease, without_credentials
+from accelci.host.environment import under_lease, without_credentials, without_launcher
 from accelci.host.exec_guard import become_guard, kill_descendants
 from accelci.host.leases import Lease
 from accelci.worker.channel import Channel
@@ -23,7 +23,8 @@ _RENEW_SECONDS = 1.0
 
 def run_under(host: Host, lease: Lease, argv: Sequence[str]) -> int:
     """Run the command, and release the lease once all its processes are gone. Returns its exit code."""
-    env = without_credentials(host.env)
+    env = without_launcher(without_credentials(host.env))
+    leased = under_lease(env, host.backend, lease)  # in this process, which then holds the caches' slots
     our_end, their_end = socket.socketpair()
     ours = Channel(our_end.detach())
     group = os.getpgrp()
@@ -32,7 +33,7 @@ def run_under(host: Host, lease: Lease, argv: Sequence[str]) -> int:
         os.setpgid(0, group)  # back in the terminal's foreground
         for fd in lease.file_fds:  # it may start a sandbox
             os.set_inheritable(fd, True)
-        processes.replace_process(argv, under_lease(env, host.backend, lease))
+        processes.replace_process(argv, leased)
 
     def gang_parent() -> int:
         parent = GangParent(Channel(their_end.detach()))

@@ -1,15 +1,17 @@
-"""The environments that tests run in. Pure."""
+"""The environments that tests run in. Pure, except that `under_lease` takes slots of the compile caches."""
 
+import functools
 import os
 import re
 from collections.abc import Container, Mapping
 
 from accelci.backends.masks import device_ids
 from accelci.backends.model import Backend, EnvChanges, Environment
+from accelci.host.compile_caches import cache_variables, take_slot
 from accelci.host.leases import PARENT_VARIABLE, Lease
 from accelci.host.survivors import IDS_VARIABLE
 from accelci.worker import site
-from accelci.worker.registry import RANK_VARIABLES
+from accelci.worker.site import accelci_rendezvous as rendezvous
 from accelci.worker.variables import NATIVE_VARIABLES
 
 _CREDENTIALS = re.compile(r"(GITHUB|GH|GH_ENTERPRISE|GITHUB_ENTERPRISE|RUNNER)_TOKEN|ACTIONS_.*|INPUT_.*")
@@ -22,6 +24,19 @@ _OF_AN_OUTER_TEST = (
     "ACCELCI_PYTEST_TROUBLE",
     "PYTEST_CURRENT_TEST",
 )
+# What tells a process its place in a launch: from torchrun and Kubernetes' training operators, DeepSpeed,
+# Horovod, Slurm, the MPI launchers and LSF. Their settings, such as OMPI_MCA_btl, are the user's.
+_OF_A_LAUNCHER = re.compile(
+    r"MASTER_(ADDR|PORT)|((LOCAL|GROUP|ROLE|NODE|CROSS)_)?RANK|ROLE_NAME|TORCHELASTIC_.*"
+    r"|PET_(MASTER_.*|RDZV_.*|NNODES|NODE_RANK|NPROC_PER_NODE|LOCAL_ADDR)"
+    r"|HOROVOD_((LOCAL|CROSS)_)?(RANK|SIZE)"
+    r"|SLURM_(?!CONF|TMPDIR).*|SLURMD_.*|SRUN_.*"
+    r"|OMPI_(COMM_WORLD_.*|UNIVERSE_SIZE|MCA_(ess.*|orte_(ess_.*|launch|.*_uri)))|PMI_.*|PMIX_(?!MCA_).*"
+    r"|MV2_COMM_WORLD_.*|MPI_LOCAL(RANKID|NRANKS)|PALS_.*|JSM_NAMESPACE_.*"
+)
+# Without a rank beside them these are the user's settings, as for PyTorch's and DeepSpeed's tests.
+_SIZES = re.compile(r"((LOCAL|GROUP|ROLE)_)?WORLD_SIZE|(LOCAL|CROSS)_SIZE")
+_RANKS = ("RANK", "LOCAL_RANK", "NODE_RANK", "TORCHELASTIC_RUN_ID")
 # What the loader or the interpreter may read while they start.
 _READ_AT_START = re.compile(
     r"_*(LD_|GLIBC|MALLOC|LC_|LANG|TZ|HOME|VIRTUAL_ENV|CONDA|PYENV|PYTHON|SETUPTOOLS|COVERAGE).*|.*PATH"
@@ -37,15 +52,24 @@ def without_credentials(env: Environment) -> dict[str, str]:
     }
 
 
-def for_tests(env: Environment) -> dict[str, str]:
-    """Drop credentials, and the variables that describe an outer test or rank."""
-    # Outside a launcher, WORLD_SIZE is the user's own setting, as for PyTorch's tests.
-    launched = "TORCHELASTIC_RUN_ID" in env
+def without_launcher(env: Environment) -> dict[str, str]:
+    """Drop the variables of a launcher that started accelci, or the job around it."""
+    is_rank = any(name in env for name in _RANKS)
     return {
         name: value
-        for name, value in without_credentials(env).items()
-        if name not in _OF_AN_OUTER_TEST and not (launched and RANK_VARIABLES.fullmatch(name))
+        for name, value in env.items()
+        if not _OF_A_LAUNCHER.fullmatch(name) and not (is_rank and _SIZES.fullmatch(name))
     }
+
+
+def without_outer_gang(env: Environment) -> dict[str, str]:
+    """Drop credentials, and the variables that describe the test or gang that `env` comes from."""
+    return {name: value for name, value in without_credentials(env).items() if name not in _OF_AN_OUTER_TEST}
+
+
+def for_tests(env: Environment) -> dict[str, str]:
+    """Return what tests may have of the environment that accelci was started in."""
+    return without_launcher(without_outer_gang(env))
 
 
 def axis_variables(axes: Mapping[str, str]) -> dict[str, str]:
@@ -82,8 +106,9 @@ def read_on_import(env: EnvChanges, seen: Container[str] = ()) -> EnvChanges:
 
 
 def under_lease(env: Environment, backend: Backend, lease: Lease) -> dict[str, str]:
-    """Add the lease's mask, ports and device count to `env`, also in the form that `torchrun` reads."""
+    """Add the lease's mask, ports, device count and compile caches to `env`."""
     port = str(lease.ports.master)
+    address = rendezvous.rendezvous_variables(port)
     ports = backend.port_env(lease.ports.collective)
     # An outer accelci's ports are for one gang. Any other value is the user's choice.
     outer = env.get("ACCELCI_PORT_VARIABLES", "").split(",")
@@ -98,8 +123,12 @@ def under_lease(env: Environment, backend: Backend, lease: Lease) -> dict[str, s
             "ACCELCI_DEVICES": device_ids(lease.devices),
             PARENT_VARIABLE: lease.for_children,
             IDS_VARIABLE: f"{env.get(IDS_VARIABLE, '')} {lease.id}".lstrip(),
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": port,
+            **cache_variables(env, functools.partial(take_slot, lease.ports.guard)),
+            **address,
+            rendezvous.PORT_VARIABLE: port,
+            rendezvous.OFFERED_VARIABLE: " ".join(name for name in address if name not in env) or None,
+            rendezvous.HIDDEN_VARIABLE: None,
+            # torchrun reads its defaults from these.
             "PET_MASTER_PORT": port,
             "PET_NPROC_PER_NODE": str(len(lease.devices)),
         },

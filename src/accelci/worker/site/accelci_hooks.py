@@ -1,4 +1,4 @@
-"""Hooks in every Python process of a gang: they log collectives, and note build locks and pytest's end.
+"""Hooks in every Python process of a gang: for collectives, rendezvous, extension builds and pytest's end.
 
 Every interpreter that a test starts imports this, so it stays small, and waits for those modules' import.
 """
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 CALLS_VARIABLE = "ACCELCI_CALLS"
 # Names the file in which a `junit` command's pytest says that it did not end in the usual way.
 TROUBLE_VARIABLE = "ACCELCI_PYTEST_TROUBLE"
+# Name torch's cache of C++ extensions, and the folder that this gang uses in its place.
+USUAL_EXTENSIONS_VARIABLE, OWN_EXTENSIONS_VARIABLE = "ACCELCI_EXTENSIONS_USUAL", "ACCELCI_EXTENSIONS_OWN"
 # In the gang's scratch folder: a link to each lock that is held, and to the one that each process waits for.
 HELD_LOCK, AWAITED_LOCK = "held-lock-", "awaited-lock-"
 
@@ -61,12 +63,33 @@ def after_import(name: str, then: Callable[[Any], None]) -> None:
 
 def install(scratch: str) -> None:
     after_import("torch.utils.file_baton", lambda module: _note_locks(module.FileBaton, scratch))
+    _hook_rendezvous(scratch)
+    usual, own = map(os.environ.get, (USUAL_EXTENSIONS_VARIABLE, OWN_EXTENSIONS_VARIABLE))
+    if usual and own and sys.version_info >= (3, 9):
+        after_import("torch.utils.cpp_extension", lambda module: _hook_extensions(module, usual, own))
     trouble = os.environ.get(TROUBLE_VARIABLE)
     if trouble and "PYTEST_CURRENT_TEST" not in os.environ:  # or it is a pytest that a test has started
         after_import("_pytest.main", lambda module: _note_pytests_end(module, trouble))
     folder = os.environ.get(CALLS_VARIABLE)
     if folder and sys.version_info >= (3, 9):
         after_import("torch.distributed.distributed_c10d", lambda module: _watch_groups(module, folder))
+
+
+def _hook_rendezvous(scratch: str) -> None:
+    import accelci_rendezvous as rendezvous  # type: ignore[import-not-found]
+
+    if rendezvous.OFFERED_VARIABLE in os.environ:
+        after_import("_pytest.config", rendezvous.hide_from_pytest)
+    elif rendezvous.HIDDEN_VARIABLE not in os.environ:
+        return
+    rendezvous.note_default_ports(scratch)
+    after_import("torch.distributed.rendezvous", lambda module: rendezvous.restore_for_ranks(module, scratch))
+
+
+def _hook_extensions(cpp_extension: Any, usual: str, own: str) -> None:
+    import accelci_extensions  # type: ignore[import-not-found]
+
+    accelci_extensions.keep_apart(cpp_extension, usual, own)
 
 
 def _watch_groups(c10d: Any, folder: str) -> None:
