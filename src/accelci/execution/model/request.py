@@ -85,7 +85,10 @@ def with_arguments(request: Request, env: Environment) -> list[SuiteRun]:
 
     def completed(run: SuiteRun) -> SuiteRun:
         suite = run.config
-        if run.for_pytest or suite.kind == "run" or suite.why_not(request.backend.stack.name, 0, 0):
+        # A pytest suite may have marked tests that are narrower than its `nproc`.
+        narrowest = min(suite.nproc) if suite.kind == "script" else 0
+        is_left_out = suite.why_not(request.backend.stack.name, request.limit, narrowest)
+        if run.for_pytest or suite.kind == "run" or is_left_out:
             return run
         directory = request.workspace / suite.working_directory
         known = changed({**env, "ACCELCI_BACKEND": request.backend.stack.name}, suite.env)
