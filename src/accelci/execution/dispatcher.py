@@ -1,6 +1,5 @@
 """The one owner of a job's changing state. Drivers ask it for work and tell it what happened. No I/O."""
 
-import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,10 +9,11 @@ from accelci.backends.model import Device
 from accelci.errors import InfrastructureError
 from accelci.events import Event, Progress
 from accelci.execution.debug import log
-from accelci.execution.diagnosis.port_conflicts import as_port_conflict, found_port_taken, is_port_conflict
+from accelci.execution.diagnosis.port_conflicts import is_port_conflict
 from accelci.execution.investigating import Investigator
 from accelci.execution.model.request import Request
 from accelci.execution.model.work import GangKind, Role, SuiteRun, Test
+from accelci.execution.outcomes.fixed_ports import FixedPorts
 from accelci.execution.outcomes.recorder import ResultRecorder
 from accelci.execution.outcomes.retries import RetryPolicy
 from accelci.execution.scheduling.collection import Found, JobFacts, SuiteCollection
@@ -56,8 +56,7 @@ class Dispatcher:
         self._investigator = Investigator(self._queue, recorder)
         self._settler = Settler(self._suites, self._queue, recorder, host, self._investigator)
         self._others_waited = 0.0
-        self._fixed_ports_since = math.inf
-        self._last_overlap = -math.inf
+        self.fixed_ports = FixedPorts(self._queue, recorder)
 
     # For the executor.
 
@@ -110,14 +109,14 @@ class Dispatcher:
         seat = self._scheduler.seat(lane, now())
         grant = Grant(lane.key, lease, lane.scouts, self.starts_cold(lane.key.suite))
         self._gangs[grant] = GangState(seat, deque(seat.unit.work if seat.unit else ()), now())
+        self.fixed_ports.gang_opened(lane.key)
         log.debug("start %r on %s%s", lane.key, [d.id for d in lease.devices], " to collect" * lane.scouts)
         return grant
 
     def close_gang(self, grant: Grant) -> None:
         log.debug("%r has ended", grant.kind)
         self.leave(grant)
-        if self._overlapped_since(math.inf):
-            self._last_overlap = now()
+        self.fixed_ports.gang_closed(grant.kind)
         gang = self._gangs.pop(grant)
         self._scheduler.release(gang.seat)
         if grant.kind.experiment:
@@ -322,28 +321,6 @@ class Dispatcher:
         for device, reason in devices:
             self._host.mark_unfit(device, reason)
 
-    def wants_fixed_ports(self, grant: Grant) -> bool:
-        """Whether a fixed port in this gang would change how its suite is run."""
-        return self._fixed_ports_since == math.inf and self._queue.has_room_for_two(grant.kind)
-
-    def serialize_fixed_port_tests(self, because: str) -> None:
-        if self._fixed_ports_since == math.inf:
-            self._fixed_ports_since = now()
-            self._queue.serialize_fixed_port_tests()
-            cause = f"{because}, so tests that start their own ranks now run one at a time."
-            self.note(cause, "Use MASTER_PORT, not a fixed port, to run them side by side.")
-
-    def mark_port_conflict(self, grant: Grant, name: str, attempt: Attempt) -> Attempt:
-        """Return the attempt, marked if it failed for a port that a gang beside it had."""
-        started = self.job_start + attempt.start
-        ran_beside = started < self._fixed_ports_since and self._overlapped_since(started)
-        if not (
-            grant.kind.starts_own_ranks and ran_beside and found_port_taken(attempt, grant.lease.ports.master)
-        ):
-            return attempt
-        self.serialize_fixed_port_tests(f"{name} found a port taken")
-        return as_port_conflict(attempt)
-
     def _recorded_seconds(self, test: Test) -> float | None:
         return self._request.timings.get(
             self._request.job.target, test.kind.suite.name, test.name, test.kind.nproc
@@ -405,10 +382,6 @@ class Dispatcher:
         claimed, gang.claimed = list(gang.claimed), deque()
         if not gang.seat.lane.key.experiment:
             self._queue.put_back(claimed, preludes)
-
-    def _overlapped_since(self, moment: float) -> bool:
-        """Whether two gangs that start their own ranks have run side by side since then."""
-        return sum(grant.kind.starts_own_ranks for grant in self._gangs) > 1 or self._last_overlap > moment
 
     def _drop_impossible_work(self) -> None:
         """Give results to the tests of stopped suites, and to those that are wider than the host now is."""

@@ -105,6 +105,10 @@ class Driver(ABC):
         attempt.failures = explain_crashes(attempt.failures, attempt.output, self._launcher.workspace)
         return attempt
 
+    def _mark_port_conflict(self, name: str, attempt: Attempt) -> Attempt:
+        own_port = self.grant.lease.ports.master
+        return self._dispatcher.fixed_ports.mark_conflict(self._kind, own_port, name, attempt)
+
     async def _recheck_devices(self, attempt: Attempt) -> None:
         """Call once the gang has stopped, while the lease is still held."""
         if attempt.outcome in FAILING:

@@ -132,9 +132,7 @@ class ShellDriver(_LaunchDriver):
                 for f in attempt.failures
             )
             attempt = replace(attempt, failures=tuple(failures))
-        ended = ended._replace(
-            attempt=self._dispatcher.mark_port_conflict(self.grant, ended.test.name, attempt)
-        )
+        ended = ended._replace(attempt=self._mark_port_conflict(ended.test.name, attempt))
         is_judged = self._suite.config.junit and attempt.outcome is not Outcome.INFRASTRUCTURE
         return self._with_junit(ended, code) if is_judged else ended
 

@@ -25,7 +25,7 @@ async def monitor_ports(drivers: Collection[Driver], dispatcher: Dispatcher) -> 
         answers = await asyncio.gather(*(gang.ask(ListPorts(), Ports) for gang in gangs.values()))
         ports = {driver: answer for driver, answer in zip(gangs, answers, strict=True) if answer}
         for driver, port in cross_connected(ports).items():
-            dispatcher.serialize_fixed_port_tests(f"Two tests' ranks met on port {port}")
+            dispatcher.fixed_ports.serialize(f"Two tests' ranks met on port {port}")
             if driver.busy_gang:
                 failure = Failure(
                     kind=FailureKind.PORT_CONFLICT, message=f"its ranks met another test's on port {port}"

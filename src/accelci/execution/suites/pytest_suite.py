@@ -78,7 +78,7 @@ class PytestDriver(Driver):
         elif not tracker.succeeded:
             merged = await outcome_of(gang, tracker, self._launcher.workspace)
             attempt = with_printed_causes(self._attempt(merged, gang, tracker.start))
-            attempt = dispatcher.mark_port_conflict(grant, f"Suite '{self._suite.name}'", attempt)
+            attempt = self._mark_port_conflict(f"Suite '{self._suite.name}'", attempt)
             dispatcher.start_failed(
                 grant, attempt, may_be_chance=any(code < 0 for code in tracker.exit_codes.values())
             )
@@ -103,12 +103,14 @@ class PytestDriver(Driver):
     async def _note_fixed_ports(self) -> None:
         """Look for a port that is taken as pytest starts, since each further process would take it again."""
         grant, dispatcher = self.grant, self._dispatcher
-        if not (grant.scouts and self._kind.starts_own_ranks and dispatcher.wants_fixed_ports(grant)):
+        if not (
+            grant.scouts and self._kind.starts_own_ranks and dispatcher.fixed_ports.would_matter(self._kind)
+        ):
             return
         ports, block = await self._gang.ask(protocol.ListPorts(), protocol.Ports), grant.lease.ports
         for port in ports.fixed if ports else ():
             if port != block.master and port not in block.collective:
-                dispatcher.serialize_fixed_port_tests(
+                dispatcher.fixed_ports.serialize(
                     f"Suite '{self._suite.name}' listens on port {port} from its start"
                 )
 
@@ -132,9 +134,7 @@ class PytestDriver(Driver):
             dispatcher.needs_cold_start(self.grant, tracker.needs_cold_start)
             self._report_shutdown(self._shutdown_so_far())
             return False
-        attempt = dispatcher.mark_port_conflict(
-            self.grant, test.name, self._attempt(merged, gang, tracker.start)
-        )
+        attempt = self._mark_port_conflict(test.name, self._attempt(merged, gang, tracker.start))
         is_usable = tracker.over and not (tracker.must_replace_gang or is_port_conflict(attempt))
         ended = AttemptEnded(test, attempt, merged.reason, merged.reports, merged.forbids_retry, is_usable)
         ended = ended._replace(changed=tracker.changed, open_scope=tracker.open_scope)
