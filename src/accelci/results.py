@@ -68,6 +68,13 @@ class Verdict(Enum):
         return special.get(self, ExitCode.FAILED)
 
 
+class Conflict(Enum):
+    """What a failed attempt may have lost to the tests that ran beside it."""
+
+    MEMORY = "memory"  # of the devices that they shared
+    FILE = "file"
+
+
 class Record(Struct, omit_defaults=True, gc=False):
     """Records form a tree, so the collector need not track the 200,000 of a large report."""
 
@@ -101,6 +108,7 @@ class Attempt(Record, kw_only=True):
     world_size: int  # processes that accelci started
     failures: tuple[Failure, ...] = ()  # the first cause first
     output: tuple[Output, ...] = ()  # kept for attempts that did not pass
+    conflict: Conflict | None = None  # so it ran again, apart from the others
 
 
 class Case(Record, kw_only=True):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support.fake_gangs import TIMEOUT, Job, run
 
 from accelci.results import CaseKind, Outcome, Verdict
+from accelci.worker.protocol import PytestOptions
 
 FAILURES = ["fail", "teardown", "crash", "exit", "hang"]
 WIRE_FAULTS = ["lost", "damaged", "repeated", "cut", 0.5, 1.5, 2 * TIMEOUT, 4 * TIMEOUT]
@@ -22,7 +23,8 @@ def jobs(draw):
         st.lists(st.sampled_from(["a.py::", "b.py::", "a.py::", "script-"]), min_size=1, max_size=6)
     )
     tests = {f"{place}{n}": draw(st.integers(0, devices)) for n, place in enumerate(places)}
-    return Job(devices, tests, retries=draw(st.integers(0, 1)), spread=draw(st.booleans()))
+    options = PytestOptions(workers=draw(st.sampled_from([0, 0, 3])))
+    return Job(devices, tests, retries=draw(st.integers(0, 1)), spread=draw(st.booleans()), options=options)
 
 
 wire_faults = st.dictionaries(st.integers(0, 60), st.sampled_from(WIRE_FAULTS), max_size=3)
@@ -49,6 +51,7 @@ def test_a_sound_job_is_green_and_runs_each_test_once_on_each_rank(tmp_path, job
     assert job.completed == {
         (name, rank): 1 for name, width in job.tests.items() for rank in range(width or 1)
     }
+    assert job.most_on_a_device <= (job.options.workers or 1)
     assert job.spread or job.started == [name for name in job.tests if "::" in name]
 
 

@@ -34,6 +34,18 @@ def test_a_lease_is_all_or_nothing_and_says_who_holds_it():
     assert not any(map(holder_of, POOL))
 
 
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_shared_lease_has_its_own_ports_and_lasts_until_each_share_is_released(order):
+    first = ask(lease_queue(), 2)
+    shares = [first, first.share()]
+    assert (shares[1].devices, shares[1].ports.master != first.ports.master) == (first.devices, True)
+    for _ in range(2):  # a second release changes nothing
+        shares[order[0]].release()
+    assert [bool(holder_of(device)) for device in POOL] == [True, True, False, False]
+    shares[order[1]].release()
+    assert not any(map(holder_of, POOL))
+
+
 def test_a_narrow_newcomer_cannot_overtake_a_wide_waiter_on_the_same_devices():
     holder, wide, narrow = ask(lease_queue(), 2), lease_queue(), lease_queue()
     assert ask(wide, 4) is None

@@ -29,6 +29,13 @@ from accelci.worker.protocol import ReportOutcome
 
 TIMEOUT = 3.0
 LONGEST_RUN = 3600
+# Acts that fail with a message of their own. Those that need something pass if no other gang has it.
+MESSAGES = {
+    "needs the memory": "torch.OutOfMemoryError: XPU out of memory",
+    "too large": "torch.OutOfMemoryError: XPU out of memory",
+    "needs the folder": "FileExistsError: [Errno 17] File exists: 'cache'",
+    "lacks a file": "FileNotFoundError: [Errno 2] No such file or directory: 'weights'",
+}
 
 
 class JumpingSelector(selectors.DefaultSelector):
@@ -57,6 +64,12 @@ class Job:
     retries: int = 0
     spread: bool = True
     find_culprits: bool = True
+    share: int | None = None
+    options: protocol.PytestOptions = field(default_factory=protocol.PytestOptions)
+    seconds: float = 0.01  # that each test takes
+    gangs: list = field(default_factory=list)  # the leases of those that are running
+    most_on_a_device: int = 0
+    workers: dict = field(default_factory=dict)  # by test, of its last attempt
     lines: itertools.count = field(default_factory=itertools.count)
     started: list = field(default_factory=list)
     completed: Counter = field(default_factory=Counter)  # by test and rank
@@ -98,11 +111,11 @@ class End:
         return self.unread.pop(0)
 
 
-def error(kind=FailureKind.ERROR):
-    return protocol.Error(kind, 0.0, "planted")
+def error(kind=FailureKind.ERROR, message="planted"):
+    return protocol.Error(kind, 0.0, message)
 
 
-async def run_rank(job, end, rank):
+async def run_rank(job, end, rank, lease):
     """Return the rank's exit code."""
     task = await end.receive()
     if isinstance(task, protocol.RunScript):
@@ -114,9 +127,10 @@ async def run_rank(job, end, rank):
         return 1
     items = [protocol.Item(name, width) for name, width in job.tests.items() if "::" in name]
     listed = None if "digest" in task.known_digests else items
-    await end.send(protocol.Collection("digest", listed, protocol.PytestOptions()))
+    await end.send(protocol.Collection("digest", listed, job.options))
     while isinstance(order := await end.receive(), protocol.RunTest):
-        if (code := await run_test(job, end, rank, order.test)) is not None:
+        job.workers[order.test] = task.worker and task.worker.number
+        if (code := await run_test(job, end, rank, order.test, lease)) is not None:
             return code
     act = job.acts.get(("end", rank))
     if not isinstance(order, protocol.EndSession) or act == "crash":
@@ -128,16 +142,21 @@ async def run_rank(job, end, rank):
     return int(act == "fail")
 
 
-async def run_test(job, end, rank, name):
+async def run_test(job, end, rank, name, lease):
     """Return an exit code if the rank dies."""
     act = job.acts.get((name, rank))
     job.started += [name] * (rank == 0)
-    await asyncio.sleep(1e9 if act == "hang" else 0.01)
+    await asyncio.sleep(1e9 if act == "hang" else job.seconds)
+    message = MESSAGES.get(act, "planted")
+    if act in MESSAGES:
+        rivals = [other for other in job.gangs if other is not lease]
+        rivals = [other for other in rivals if act == "needs the folder" or other.id == lease.id]
+        act = "fail" if rivals or act in ("too large", "lacks a file") else None
     if act in ("crash", "exit"):
         return -11 if act == "crash" else 0
     if act in ("fail", "xfail"):
         outcome = ReportOutcome.FAILED if act == "fail" else ReportOutcome.XFAILED
-        report = protocol.Report(outcome, "call", error=error() if act == "fail" else None)
+        report = protocol.Report(outcome, "call", error=error(message=message) if act == "fail" else None)
         await end.send(protocol.Reports(name, [report]))
     passed = [protocol.Report(ReportOutcome.PASSED, "call")] * (act not in ("fail", "xfail"))
     await end.send(protocol.BodyEnded(name, passed))
@@ -152,10 +171,10 @@ async def run_test(job, end, rank, name):
     return None
 
 
-async def run_gang(job, parent, ends):
+async def run_gang(job, parent, ends, lease):
     async def live(rank, end):
         try:
-            code = await run_rank(job, end, rank)
+            code = await run_rank(job, end, rank, lease)
         except ProtocolError as problem:
             await end.send(protocol.Crashed(repr(problem)))
             code = 1
@@ -186,14 +205,14 @@ class NoLog:
 
 
 class FakeLauncher:
-    """Starts real `Gang` objects, and checks that no device has two of them."""
+    """Starts real `Gang` objects, and checks that no device has two leases, and no port two gangs."""
 
     timeout = 2 * TIMEOUT
     stack = backends.load("cpu").stack
 
     def __init__(self, job, folder, recorder):
         self.job, self.workspace, self.scratch, self.recorder = job, folder, folder, recorder
-        self.in_use, self.tasks = set(), []
+        self.tasks = []
 
     def coverage_directory(self, suite):
         return self.scratch
@@ -202,18 +221,20 @@ class FakeLauncher:
     async def gang(self, spec, lease):
         def hand_over(fds):
             parent, *ranks = (End(self.job, fd) for fd in fds[::2])
-            self.tasks.append(asyncio.create_task(run_gang(self.job, parent, ranks)))
+            self.tasks.append(asyncio.create_task(run_gang(self.job, parent, ranks, lease)))
 
-        devices = {device.id for device in lease.devices}
-        assert self.in_use.isdisjoint(devices)
-        self.in_use |= devices
+        job = self.job
+        beside = [other for other in job.gangs if any(device in lease.devices for device in other.devices)]
+        assert all(other.id == lease.id and other.ports.master != lease.ports.master for other in beside)
+        job.most_on_a_device = max(job.most_on_a_device, len(beside) + 1)
+        job.gangs.append(lease)
         gang = Gang("gang", self.scratch / "gang", [NoLog()] * spec.processes, self.recorder.fault)
         try:
             await gang.start(hand_over, protocol.StartGang("", "", {}, [], ""))
             yield gang
         finally:
             await gang.stop()
-            self.in_use -= devices
+            job.gangs.remove(lease)
 
 
 def run(job, folder):
@@ -225,7 +246,8 @@ def run(job, folder):
         if "::" not in name
     ]
     if any("::" in name for name in job.tests):
-        suites.append(SuiteRun("tests", Suite(pytest="", nproc=[1], spread=job.spread, **common), []))
+        config = Suite(pytest="", nproc=[1], spread=job.spread, share=job.share, **common)
+        suites.append(SuiteRun("tests", config, []))
     request = Request(
         job=JobSpec(id="cpu", target="cpu"),
         backend=backends.load("cpu"),

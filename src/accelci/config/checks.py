@@ -79,6 +79,10 @@ def _check_command(suite: Suite, at: Location, document: Document) -> None:
         document.fail(at, "'nproc' is missing.", "Say how many devices it needs, such as `nproc: 2`.")
     if suite.kind != "pytest" and suite.isolate != "none":
         document.fail((*at, "isolate"), "only a `pytest` suite has tests to isolate.", "Remove it.")
+    if suite.kind != "pytest" and suite.share:
+        document.fail((*at, "share"), "only a `pytest` suite has tests that can share devices.", "Remove it.")
+    if not suite.spread and (suite.share or 1) > 1:
+        document.fail((*at, "share"), "`spread: false` runs one test at a time.", "Keep one of the two.")
     if suite.kind == "run":
         return
     if suite.junit:

@@ -91,6 +91,7 @@ class Suite(Section, kw_only=True):
     timeout: Annotated[Seconds, Meta(description="Seconds per test or launch.")] = DEFAULT_TIMEOUT
     retries: Annotated[int, Meta(ge=0, le=10, description="Further attempts after a failure.")] = 0
     spread: Annotated[bool, Meta(description="Whether parts of this suite may run side by side.")] = True
+    share: Annotated[Count, Meta(description="Tests that may run at once on the same devices.")] | None = None
     isolate: Annotated[Literal["none", "test"], Meta(description="`test`: new processes for each test.")] = (
         "none"
     )

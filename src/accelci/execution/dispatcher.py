@@ -13,21 +13,24 @@ from accelci.execution.diagnosis.port_conflicts import is_port_conflict
 from accelci.execution.investigating import Investigator
 from accelci.execution.model.request import Request
 from accelci.execution.model.work import GangKind, Role, SuiteRun, Test
+from accelci.execution.outcomes.fixed_paths import FixedPaths
 from accelci.execution.outcomes.fixed_ports import FixedPorts
 from accelci.execution.outcomes.recorder import ResultRecorder
 from accelci.execution.outcomes.retries import RetryPolicy
+from accelci.execution.scheduling.assignments import Assignments, GangState
 from accelci.execution.scheduling.collection import Found, JobFacts, SuiteCollection
 from accelci.execution.scheduling.collection_plan import CollectionPlan
 from accelci.execution.scheduling.culprits import Ran
 from accelci.execution.scheduling.junit_turns import junit_turns
 from accelci.execution.scheduling.queue import TestQueue, Tests
 from accelci.execution.scheduling.scheduler import Lane, Scheduler
+from accelci.execution.scheduling.sharing import free_worker, sharing_of
 from accelci.execution.settling import Settler
-from accelci.execution.state import AttemptEnded, GangState, Grant, SuiteState
+from accelci.execution.state import AttemptEnded, Grant, SuiteState
 from accelci.execution.waiting import now
 from accelci.host.devices import Host
 from accelci.host.leases import Lease
-from accelci.results import FAILING, Attempt, Case, Fault, Outcome
+from accelci.results import FAILING, Attempt, Case, Conflict, Fault, Outcome
 from accelci.worker.protocol import Collection, Item, NeedsColdStart, PytestOptions, Scope
 
 # After another job has waited this long for devices, gangs make way for it between tests or files.
@@ -53,10 +56,12 @@ class Dispatcher:
         self._queue = TestQueue(self._scheduler, host.footprint, self._recorded_seconds, turns)
         self._suites: dict[SuiteRun, SuiteState] = {}
         self._gangs: dict[Grant, GangState] = {}
+        self._assignments = Assignments(self._queue, now)
         self._investigator = Investigator(self._queue, recorder)
         self._settler = Settler(self._suites, self._queue, recorder, host, self._investigator)
         self._others_waited = 0.0
         self.fixed_ports = FixedPorts(self._queue, recorder)
+        self._fixed_paths = FixedPaths(self._queue, recorder)
 
     # For the executor.
 
@@ -99,16 +104,28 @@ class Dispatcher:
             self._drop_impossible_work()
         return self._scheduler.next_lane(now())
 
+    def next_to_share(self) -> tuple[Lane[GangKind, Tests], Grant] | None:
+        """Return a lane that should get a gang now, on the devices of a gang that is running."""
+        seat = self._scheduler.next_to_share(now()) if self._others_waited < _COURTESY_SECONDS else None
+        beside = (grant for grant, gang in self._gangs.items() if gang.seat is seat)
+        return next(
+            ((seat.lane, grant) for grant in beside if seat and not self._has_bad_device(grant)), None
+        )
+
     def give_up_experiments(self) -> None:
         """Drop the reruns of failed tests, which are not worth a wait for devices."""
         self._investigator.give_up()
         for lane in self._scheduler.waiting:
             self._drop(lane)
 
-    def open_gang(self, lane: Lane[GangKind, Tests], lease: Lease) -> Grant:
-        seat = self._scheduler.seat(lane, now())
-        grant = Grant(lane.key, lease, lane.scouts, self.starts_cold(lane.key.suite))
+    def open_gang(self, lane: Lane[GangKind, Tests], lease: Lease, beside: Grant | None = None) -> Grant:
+        seat = self._scheduler.seat(lane, now(), self._gangs[beside].seat if beside else None)
+        workers = (each.worker for each in self._gangs if each.worker and each.kind.suite is lane.key.suite)
+        worker = free_worker(lane.key, workers, self.capacity)
+        grant = Grant(lane.key, lease, lane.scouts, self.starts_cold(lane.key.suite), worker)
         self._gangs[grant] = GangState(seat, deque(seat.unit.work if seat.unit else ()), now())
+        for gang in (gangs := self._gangs_of(lane.key.suite)):
+            gang.had_company |= len(gangs) > 1 and not lane.key.experiment
         self.fixed_ports.gang_opened(lane.key)
         log.debug("start %r on %s%s", lane.key, [d.id for d in lease.devices], " to collect" * lane.scouts)
         return grant
@@ -118,7 +135,7 @@ class Dispatcher:
         self.leave(grant)
         self.fixed_ports.gang_closed(grant.kind)
         gang = self._gangs.pop(grant)
-        self._scheduler.release(gang.seat)
+        self._scheduler.release(gang.seat, now())
         if grant.kind.experiment:
             self._investigator.run_ended(grant.kind.experiment, (now() - gang.started) * grant.kind.nproc)
 
@@ -173,11 +190,13 @@ class Dispatcher:
 
     def collected(self, grant: Grant, ranks: Sequence[Collection]) -> None:
         """Take in a gang's collection. One that was started to collect goes on to run tests."""
-        suite, gang = self._suites[grant.kind.suite], self._gangs[grant]
+        run, gang = grant.kind.suite, self._gangs[grant]
+        suite = self._suites[run]
         suite.failed_starts = 0
-        if not grant.kind.suite.for_pytest:
+        if not run.for_pytest:
             suite.options = ranks[0].options
-        self._enter(grant.kind.suite, suite.collection.absorb(grant.kind, ranks))
+            self._queue.share(run, sharing_of(run.config, suite.options, self.capacity))
+        self._enter(run, suite.collection.absorb(grant.kind, ranks))
         gang.collections = [replace(rank, items=None) for rank in ranks]
         if grant.scouts:
             self._scheduler.reseat(gang.seat, self._queue.lane(grant.kind))
@@ -197,8 +216,11 @@ class Dispatcher:
             return
         run = grant.kind.suite
         suite = self._suites[run]
-        suite.failed_starts += not is_port_conflict(attempt)
-        if is_port_conflict(attempt) or (may_be_chance and suite.failed_starts < _MAX_FAILED_STARTS):
+        if is_conflict := self.may_be_file_conflict(grant, attempt):
+            self._fixed_paths.confirm(run)
+        is_conflict |= is_port_conflict(attempt)
+        suite.failed_starts += not is_conflict
+        if is_conflict or (may_be_chance and suite.failed_starts < _MAX_FAILED_STARTS):
             self.start_again(grant)
         elif suite.collection.is_speculative(grant.kind):
             log.debug("%r has no tests, since it cannot start: %s", grant.kind, attempt.failures[0].message)
@@ -206,6 +228,15 @@ class Dispatcher:
         elif not suite.stopped:
             self.stop_suite(run, "the suite ended at (pytest start-up)")
             self.phase_failed(run, "(pytest start-up)", attempt)
+
+    def share_with_fewer(self, grant: Grant) -> None:
+        """Put fewer gangs on each lease, since this one had no memory left to start in."""
+        seat = self._gangs[grant].seat
+        seat.lane.share = max(1, min(seat.lane.share, len(seat.hold.seats)) - 1)
+        cause = (
+            f"A process of suite '{grant.kind.suite.name}' ran out of memory as it started on shared devices."
+        )
+        self.note(cause, "Fewer share them now. A lower `share` or `-n` spares the first try.")
 
     def needs_peers(self, grant: Grant) -> None:
         """Have whole gangs collect this suite, since a rank that did so alone waited for the others."""
@@ -220,7 +251,7 @@ class Dispatcher:
             self.note(cause, "`warm: false` spares the first try.")
         if test := gang.running:
             gang.running = None
-            self._run_again_after_its_file(grant, test)
+            self._assignments.run_again(gang, test)
             if grant.kind.has_ranks or gang.open_scope is Scope.SESSION:
                 self._end_fixtures_elsewhere(grant, gang.history)
         self.start_again(grant)
@@ -230,7 +261,10 @@ class Dispatcher:
     def peek(self, grant: Grant) -> Test | None:
         """Return the gang's next test, or None if it should end. Tests that it lacks get a result."""
         gang, suite = self._gangs[grant], self._suites[grant.kind.suite]
-        while not suite.stopped and not self._has_bad_device(grant) and (test := self._claim(gang)):
+        must_make_way = self._others_waited >= _COURTESY_SECONDS
+        while not suite.stopped and not self._has_bad_device(grant):
+            if (test := self._assignments.claim(gang, must_make_way)) is None:
+                break
             absence = suite.collection.absence(test, gang.collections)
             if absence is None:
                 return test
@@ -265,24 +299,31 @@ class Dispatcher:
         gang, test = self._gangs[grant], ended.test
         gang.running, gang.open_scope = None, ended.open_scope or gang.open_scope
         self._suites[grant.kind.suite].has_run_tests = True
+        self._fixed_paths.note_attempt(test, ended.attempt)
         if grant.kind.experiment:
             self._investigator.note_attempt(test, ended.attempt)
-        elif is_port_conflict(ended.attempt) and not test.prelude:
+        elif (is_port_conflict(ended.attempt) or ended.attempt.conflict) and not test.prelude:
             self._recorder.note_retry(test, ended.attempt)
-            # What the file's earlier tests left behind may be the real cause, so they run again too.
-            self._run_again_after_its_file(grant, test)
+            if ended.attempt.conflict is Conflict.FILE:
+                self._fixed_paths.suspect(test)
+                for other in self._gangs_of(test.kind.suite):  # this one's end may remove their files
+                    other.is_leaving = True
+            self._assignments.run_again(gang, test, alone=ended.attempt.conflict is Conflict.MEMORY)
+            gang.history.append(Ran(test, ended.attempt.duration, ended.changed))
         elif test.chain and ended.gang_is_usable and self._settler.retry_in_place(ended):
             gang.claimed.appendleft(test)  # the chain's later tests need this process, and must wait
         else:
             is_new_failure = ended.attempt.outcome in FAILING and not self.known_failures.reason_for(
                 test.name
             )
-            self._settler.conclude(ended._replace(earlier=tuple(gang.history)) if is_new_failure else ended)
+            if is_new_failure:
+                ended = ended._replace(earlier=tuple(gang.history), had_company=gang.had_company)
+            self._settler.conclude(ended)
             gang.history.append(Ran(test, ended.attempt.duration, ended.changed))
 
     def leave(self, grant: Grant) -> None:
         """Take back the tests that the gang has claimed and not started."""
-        self._leave(self._gangs[grant], [])
+        self._assignments.leave(self._gangs[grant])
 
     # For drivers and monitors, at any time.
 
@@ -295,6 +336,8 @@ class Dispatcher:
         kind = grant.kind
         if kind.experiment or self._has_bad_device(grant):
             log.debug("%r failed as it ended: %s", kind, attempt.failures[0].message)
+        elif self._gangs[grant].history and self.may_be_file_conflict(grant, attempt):
+            self._fixed_paths.end_session_again(self._gangs[grant].history)
         elif self._gangs[grant].history:
             self.phase_failed(kind.suite, _SHUTDOWN, attempt)
         elif kind.role is not Role.COLLECT_AS_RANK:  # its hooks may need the peers that it lacks
@@ -313,6 +356,19 @@ class Dispatcher:
     def note(self, cause: str, fix: str) -> None:
         """Record something that the job has worked around."""
         self._recorder.fault(Fault(cause=cause, fix=fix))
+
+    def was_shared(self, grant: Grant, since: float) -> bool:
+        """Whether another gang has used this one's devices since then."""
+        return self._gangs[grant].seat.hold.was_shared(since)
+
+    def may_be_file_conflict(self, grant: Grant, attempt: Attempt, test: Test | None = None) -> bool:
+        gang = self._gangs[grant]
+        return gang.had_company and self._fixed_paths.may_explain(
+            grant.kind.suite, attempt, test, gang.history
+        )
+
+    def _gangs_of(self, suite: SuiteRun) -> list[GangState]:
+        return [gang for grant, gang in self._gangs.items() if grant.kind.suite is suite]
 
     def _has_bad_device(self, grant: Grant) -> bool:
         return any(device.key in self._host.unfit for device in grant.lease.devices)
@@ -340,32 +396,10 @@ class Dispatcher:
             self._queue.collect_with(kind)
         self._drop_impossible_work()
 
-    def _claim(self, gang: GangState) -> Test | None:
-        must_make_way = self._others_waited >= _COURTESY_SECONDS
-        if not gang.claimed and not gang.is_leaving:
-            unit = self._scheduler.advance(gang.seat, now(), may_stay=not must_make_way)
-            gang.claimed.extend(unit.work if unit else ())
-            gang.is_leaving = unit is None
-        test = gang.claimed[0] if gang.claimed else None
-        last = gang.running or (gang.history[-1].test if gang.history else None)
-        # A chain can be a whole suite, so it makes way where other work would.
-        if must_make_way and test and last and (test.kind.has_ranks or test.file != last.file):
-            return None
-        return test
-
-    def _run_again_after_its_file(self, grant: Grant, test: Test) -> None:
-        gang = self._gangs[grant]
-        gang.claimed.appendleft(test)
-        earlier = [] if grant.kind.has_ranks else gang.in_file(test)
-        self._leave(gang, [replace(each, prelude=True) for each in earlier])
-
     def _end_fixtures_elsewhere(self, grant: Grant, earlier: Sequence[Ran]) -> None:
         """Run these tests again on a new gang, if a teardown that could fail for them has been lost."""
-        scope, suite = self._gangs[grant].open_scope, grant.kind.suite
-        tests = [
-            ran.test for ran in earlier if scope is Scope.SESSION or ran.test.file == earlier[-1].test.file
-        ]
-        if not tests or scope is Scope.NONE or grant.kind.fresh or self.has_failures(suite):
+        tests, suite = self._gangs[grant].with_open_fixtures(earlier), grant.kind.suite
+        if not tests or grant.kind.fresh or self.has_failures(suite):
             return
         if any(test.chain for test in tests):  # a second run would break their order
             self.note(
@@ -373,15 +407,7 @@ class Dispatcher:
                 "Their teardowns were not checked.",
             )
         else:
-            kind = grant.kind._replace(fresh=True)
-            self._queue.add_unit([replace(test, kind=kind, prelude=True) for test in tests])
-
-    def _leave(self, gang: GangState, preludes: list[Test]) -> None:
-        gang.is_leaving = True
-        self._scheduler.advance(gang.seat, now(), may_stay=False)
-        claimed, gang.claimed = list(gang.claimed), deque()
-        if not gang.seat.lane.key.experiment:
-            self._queue.put_back(claimed, preludes)
+            self._queue.repeat(tests)
 
     def _drop_impossible_work(self) -> None:
         """Give results to the tests of stopped suites, and to those that are wider than the host now is."""

@@ -10,6 +10,7 @@ from accelci.execution.dispatcher import Dispatcher
 from accelci.execution.gangs.launcher import Launcher
 from accelci.execution.gangs.preflight import DeviceUnfit, NoTorch, Preflight
 from accelci.execution.model.work import Role
+from accelci.execution.state import Grant
 from accelci.execution.suites.driver import Driver
 from accelci.execution.suites.launches import ScriptDriver, ShellDriver
 from accelci.execution.suites.port_monitor import monitor_ports
@@ -93,6 +94,12 @@ class Executor:
         return task
 
     def _start_gangs(self) -> None:
+        self._start_on_free_devices()
+        while found := self.dispatcher.next_to_share():
+            lane, beside = found
+            self._start(self.dispatcher.open_gang(lane, beside.lease.share(), beside))
+
+    def _start_on_free_devices(self) -> None:
         while lane := self.dispatcher.next_lane():
             kind = lane.key
             # While our own gangs hold devices, the wait is for them and needs no bound.
@@ -107,13 +114,13 @@ class Executor:
                 self.dispatcher.give_up_experiments()
             if lease is None:
                 return
-            grant = self.dispatcher.open_gang(lane, lease)
-            make_driver = _LAUNCH_DRIVERS.get(kind.role, PytestDriver)
-            self._drivers.append(
-                make_driver(grant, self.dispatcher, self.launcher, self.preflight, self._disks)
-            )
-            self._spawn(self._drive(self._drivers[-1]))
+            self._start(self.dispatcher.open_gang(lane, lease))
         self.lease_queue.close()
+
+    def _start(self, grant: Grant) -> None:
+        make_driver = _LAUNCH_DRIVERS.get(grant.kind.role, PytestDriver)
+        self._drivers.append(make_driver(grant, self.dispatcher, self.launcher, self.preflight, self._disks))
+        self._spawn(self._drive(self._drivers[-1]))
 
     async def _drive(self, driver: Driver) -> None:
         grant = driver.grant

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from accelci.execution.debug import log
 from accelci.execution.diagnosis.port_conflicts import is_port_conflict
-from accelci.execution.model.work import GangKind, Reruns, Test
+from accelci.execution.model.work import GangKind, Reruns, Role, Test
 from accelci.execution.outcomes.recorder import ResultRecorder
 from accelci.execution.scheduling.culprits import Conclusion, Ran, Search, search
 from accelci.execution.scheduling.queue import TestQueue
@@ -53,14 +53,22 @@ class Investigator:
     def is_waiting(self) -> bool:
         return bool(self._waiting)
 
-    def note_failure(self, case: Case, test: Test, earlier: Sequence[Ran]) -> None:
+    def note_failure(self, case: Case, test: Test, earlier: Sequence[Ran], had_company: bool = False) -> None:
         """Take note of a test that has failed in a process which ran `earlier` before it."""
         is_explained = any(failure.kind in _NOT_INVESTIGATED for failure in case.failures)
+        # Unmarked tests may have been written for one process at a time.
+        if had_company := had_company and test.kind.role is Role.PYTEST_SINGLE:
+            test = replace(test, kind=test.kind._replace(alone=True))
         # Tests that depend on others by declaration must not run out of order.
-        if not earlier or is_explained or test.is_dependency or not test.kind.suite.config.find_culprits:
+        if (
+            not (earlier or had_company)
+            or is_explained
+            or test.is_dependency
+            or not test.kind.suite.config.find_culprits
+        ):
             return
         if len(self._waiting) < _MAX_FAILURES:
-            self._waiting.append(_Inquiry(case, test, search(earlier)))
+            self._waiting.append(_Inquiry(case, test, search(earlier, had_company)))
         else:
             self._note_unchecked()
 

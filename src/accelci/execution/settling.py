@@ -57,7 +57,9 @@ class Settler:
     def will_stand(self, ended: AttemptEnded) -> bool:
         """Whether this attempt will make its suite red, unless its device turns out to be bad."""
         test, attempt = ended.test, ended.attempt
-        if test.prelude or attempt.outcome not in FAILING or self._may_retry(ended):
+        if test.prelude or attempt.outcome not in FAILING or attempt.conflict:
+            return False
+        if self._may_retry(ended):
             return False
         case = Case(
             kind=test.case_kind,
@@ -140,7 +142,7 @@ class Settler:
             test, outcome, ended.attempt, reason, ended.reports, ended.only_known_failures
         )
         if case.outcome in FAILING and not earlier:
-            self._investigator.note_failure(case, test, ended.earlier)
+            self._investigator.note_failure(case, test, ended.earlier, ended.had_company)
         if test.is_dependency:
             suite.dependencies.append((test.name, ended.attempt.outcome is Outcome.PASSED))
         suite.failures += case.outcome in FAILING

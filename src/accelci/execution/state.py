@@ -1,7 +1,5 @@
-"""What the dispatcher keeps about each suite and gang, and what drivers hand to it."""
+"""What the dispatcher keeps about each suite, and what drivers hand to it."""
 
-import itertools
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,11 +8,9 @@ from accelci.execution.model.work import GangKind, Test
 from accelci.execution.outcomes.retries import RetryPolicy
 from accelci.execution.scheduling.collection import SuiteCollection
 from accelci.execution.scheduling.culprits import Ran
-from accelci.execution.scheduling.queue import Tests
-from accelci.execution.scheduling.scheduler import Seat
 from accelci.host.leases import Lease
 from accelci.results import Attempt, Case
-from accelci.worker.protocol import Collection, PytestOptions, Scope
+from accelci.worker.protocol import PytestOptions, Scope, Worker
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +21,7 @@ class Grant:
     lease: Lease
     scouts: bool  # it is started to collect, and may then go on to run tests
     cold: bool
+    worker: Worker | None = None  # for a process that runs unmarked tests
 
 
 class AttemptEnded(NamedTuple):
@@ -40,27 +37,8 @@ class AttemptEnded(NamedTuple):
     changed: tuple[str, ...] = ()  # the settings and variables that it left changed
     open_scope: Scope | None = None  # of the widest fixture with a teardown to come, if the test ended
     earlier: Sequence[Ran] = ()  # what its process ran before it. The dispatcher adds this to a failure.
+    had_company: bool = False  # another gang of its suite ran beside its own. The dispatcher adds this too.
     only_known_failures: bool = False  # among those parts, which explains the launch's exit code
-
-
-@dataclass
-class GangState:
-    """One gang's place in the scheduler, and the tests that it has claimed."""
-
-    seat: Seat[GangKind, Tests]
-    claimed: deque[Test]
-    started: float
-    collections: Sequence[Collection] = ()  # one per rank
-    running: Test | None = None
-    history: list[Ran] = field(default_factory=list)
-    open_scope: Scope = Scope.NONE
-    dependencies_sent: int = 0
-    is_leaving: bool = False
-
-    def in_file(self, test: Test) -> list[Test]:
-        """Return the tests of this one's file that the gang has just run."""
-        latest = itertools.takewhile(lambda ran: ran.test.file == test.file, reversed(self.history))
-        return [ran.test for ran in latest][::-1]
 
 
 @dataclass

@@ -16,7 +16,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -151,6 +151,14 @@ class Lease:
     for_children: str  # the value of PARENT_VARIABLE
     id: str = field(default_factory=lambda: os.urandom(8).hex())
     in_container: bool = False  # its gang runs in a container, under that container's own lease
+    _users: list[PortBlock] = field(default_factory=list)  # the ports of this lease and its shares
+
+    def __post_init__(self) -> None:
+        self._users.append(self.ports)
+
+    def share(self) -> "Lease":
+        """Return the same hold with other ports, for one more gang. It lasts until each has been released."""
+        return replace(self, ports=reserve_ports())
 
     @property
     def fds(self) -> list[int]:
@@ -186,13 +194,16 @@ class Lease:
 
     def release(self) -> None:
         """Close our descriptors. Call once the lease's processes are gone, or have a guard that holds it."""
+        self.ports.guard.close()
+        self._users[:] = [ports for ports in self._users if ports is not self.ports]
+        if self._users:
+            return
         self.claims.close()
         while self.locks:
             _, fd = self.locks.popitem()
             with contextlib.suppress(OSError):  # the next holder then looks for survivors, and finds none
                 _rewrite(fd, f"{self.holder}\n")
             os.close(fd)
-        self.ports.guard.close()
 
 
 class LeaseQueue:

@@ -19,7 +19,7 @@ from accelci.execution.supervisor import Supervisor
 from accelci.host.scratch import scratch_folder
 from accelci.pytest_plugin.head_start import HeadStart
 from accelci.worker.protocol import Item
-from accelci.worker.pytest_side import listing, third_party
+from accelci.worker.pytest_side import compat, listing, third_party
 from accelci.worker.pytest_side.replay import adopt_coverage, replay
 
 
@@ -29,6 +29,8 @@ def run_session(session: pytest.Session, head_start: HeadStart) -> None:
     described = listing.describe_items(items)
     dependencies = _Dependencies({each.name: items[each.name] for each in described if each.is_dependency})
     session.config.pluginmanager.register(dependencies)
+    if session.config.option.basetemp:
+        compat.make_base_temp(session.config)  # now, or it would clear the ranks' folders later
     unmarked = [each.name for each in described if not each.nproc]
     successors = dict(itertools.pairwise(unmarked))
     try:

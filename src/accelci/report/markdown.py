@@ -223,7 +223,8 @@ def _entry(hit: Hit) -> str:
 
 
 def _entry_with_error(hit: Hit) -> str:
-    return f"{_entry(hit)}: {code(hit.failure.message, 120)}"
+    reason = f" ({prose(hit.case.reason, 160)})" if hit.case.reason else ""
+    return f"{_entry(hit)}: {code(hit.failure.message, 120)}{reason}"
 
 
 def _reasons_in_turn(hits: Sequence[Hit]) -> list[Hit]:

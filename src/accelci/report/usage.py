@@ -1,10 +1,12 @@
 """Device time, which is what users pay for. Pure."""
 
 import heapq
+import math
 from typing import NamedTuple
 
 from accelci.report.triage import Hit
 from accelci.report.verdict import Report
+from accelci.results import JobResult
 
 
 class Usage(NamedTuple):
@@ -13,7 +15,7 @@ class Usage(NamedTuple):
     target: str
     jobs: int
     longest: float  # seconds
-    busy: float  # device-seconds in tests
+    busy: float  # device-seconds in at least one test
     offered: float  # device-seconds for which the jobs ran
 
     @property
@@ -27,12 +29,26 @@ def usage(report: Report) -> list[Usage]:
             target,
             len(results),
             max(result.duration for result in results),
-            sum(a.duration * len(a.devices) for r in results for case in r.cases for a in case.attempts),
+            sum(map(_busy_seconds, results)),
             sum(result.duration * result.capacity for result in results),
         )
         for target, rows in report.by_target().items()
         if (results := [result for row in rows for result in row.results])
     ]
+
+
+def _busy_seconds(result: JobResult) -> float:
+    """Add up the time that each device had a test. Tests that shared it count once."""
+    attempts = [attempt for case in result.cases for attempt in case.attempts]
+    total, busy_until = 0.0, dict[str, float]()
+    for attempt in sorted(attempts, key=lambda attempt: attempt.start):
+        end = attempt.start + attempt.duration
+        for device in attempt.devices:
+            start = max(attempt.start, busy_until.get(device, -math.inf))
+            if end > start:
+                total += end - start
+                busy_until[device] = end
+    return total
 
 
 def slowest(report: Report, count: int) -> list[Hit]:

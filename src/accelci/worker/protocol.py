@@ -190,6 +190,15 @@ class Probe(Message):
 
 
 @dataclass
+class Worker:
+    """The worker of pytest-xdist that a process stands in for, if its suite shares devices."""
+
+    number: int
+    count: int  # 0 leaves it to the suite's arguments
+    run: str
+
+
+@dataclass
 class RunPytest(Message):
     """Start pytest, answer with `Collection`, then obey `RunTest` until `EndSession`."""
 
@@ -201,10 +210,13 @@ class RunPytest(Message):
     seed: int  # for plugins that shuffle tests
     group_timeout: float
     in_gang: bool = False
-    as_worker: bool = False  # of pytest-xdist
+    as_worker: bool = False  # of pytest-xdist's --dist=each
+    worker: Optional[Worker] = None
+    suite_scratch: str = ""  # a folder that all the suite's processes share
     join_group: bool = False  # bind the device and set up the process group
     isolated: bool = False  # the process runs one test
     serialise_reports: bool = False
+    owns_basetemp: bool = True  # otherwise the pytest that started accelci has cleared `--basetemp`
     known_digests: tuple[str, ...] = ()
 
 
@@ -285,6 +297,8 @@ class PytestOptions:
     fail_on_flaky: bool = False
     max_reruns: Optional[int] = None  # for the whole suite
     each: Optional[int] = None  # the workers that xdist's --dist=each asks for; 0 for any count
+    workers: int = 0  # that xdist's other modes ask for
+    dist: str = ""  # that mode, if one is named
 
 
 @dataclass

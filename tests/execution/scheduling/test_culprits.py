@@ -79,6 +79,15 @@ def test_a_test_that_fails_alone_costs_one_run_and_one_that_never_fails_again_bl
     assert "flaky" in conclusion.text and not conclusion.needs
 
 
+@pytest.mark.parametrize("had_company", [True, False])
+def test_a_failure_that_needs_no_earlier_test_is_put_down_to_the_processes_beside_it(had_company):
+    runs = search([], had_company)
+    assert next(runs) == []
+    with pytest.raises(StopIteration) as end:
+        runs.send(False)
+    assert ("spread: false" in end.value.value.text) == had_company
+
+
 def investigate(cases, earlier, job_seconds=0, suite=SUITE):
     """On 2 devices, each case fails after the first earlier test. Also returns the device-seconds."""
     result, units, spent = job("cpu", cases), [], 0

@@ -56,6 +56,13 @@ class StartTracker(Tracker):
             self._errors or self.aborted or self.needs_cold_start
         )
 
+    @property
+    def complaints(self) -> list[str]:
+        """Why ranks could not use their devices, or import a file."""
+        errors = (problem.error for each in self.collections.values() for problem in each.problems)
+        fault = [self.device_fault[1].detail] if self.device_fault else []
+        return fault + [error.message for error in errors if error]
+
     def _note_message(self, rank: int, message: Message) -> bool:
         if isinstance(message, DeviceFault):
             self.device_fault = rank, message

@@ -31,6 +31,7 @@ class SuiteRun:
     for_pytest: bool = False
     # For plugins that shuffle tests, which must do so alike in every process.
     seed: int = field(default_factory=lambda: int.from_bytes(os.urandom(4), "big"))
+    id: str = field(default_factory=lambda: os.urandom(16).hex())
 
 
 class GangKind(NamedTuple):
@@ -42,6 +43,7 @@ class GangKind(NamedTuple):
     fresh: bool = False  # for one test only
     own_group: bool = False
     as_workers: bool = False  # its ranks stand in for those of xdist's --dist=each
+    alone: bool = False  # no other gang shares its lease
     experiment: int = 0  # numbers a gang that reruns a failed test, to find its cause
 
     @property
@@ -72,7 +74,7 @@ class GangKind(NamedTuple):
         return self.role is Role.PYTEST_RANKS and not self.own_group
 
     def __repr__(self) -> str:
-        flags = [name for name in ("fresh", "own_group", "as_workers", "experiment") if getattr(self, name)]
+        flags = [name for name in self._field_defaults if getattr(self, name)]
         return f"<{' '.join([self.suite.name, self.role.value, f'x{self.nproc}', *flags])}>"
 
 
@@ -96,6 +98,16 @@ class Test:
     position: int = 0
     is_dependency: bool = False  # later tests of its chain may ask for its result
     prelude: bool = False  # it has its result, and runs again only to show something about another
+    part: str = ""  # of its file, if that need not stay in one process
+
+    @property
+    def unit(self) -> str:
+        """Tests that share this run in one process, in order."""
+        return (
+            (self.part or self.file)
+            if self.kind.role is Role.PYTEST_SINGLE and not self.kind.fresh
+            else self.name
+        )
 
     @property
     def file(self) -> str:

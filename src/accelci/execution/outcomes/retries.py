@@ -1,16 +1,17 @@
 """Decides whether a failed attempt gets another, and what a test's attempts add up to. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from accelci.execution.diagnosis.causes import FILE_EXISTS, first_cause
 from accelci.execution.diagnosis.port_conflicts import is_port_conflict
 from accelci.execution.model.work import Test
-from accelci.results import EXCEPTIONS, FAILING, Attempt, FailureKind, Outcome
+from accelci.results import EXCEPTIONS, FAILING, Attempt, Conflict, FailureKind, Outcome
 from accelci.worker.protocol import PytestOptions
 
 
 def _is_own_failure(attempt: Attempt) -> bool:
-    """Whether it failed, and not just for the port of a test that accelci ran beside it."""
-    return attempt.outcome in FAILING and not is_port_conflict(attempt)
+    """Whether it failed, and not just for a port, file or memory that a test beside it had."""
+    return attempt.outcome in FAILING and not is_port_conflict(attempt) and not attempt.conflict
 
 
 class RetryPolicy:
@@ -42,11 +43,20 @@ class RetryPolicy:
         self._reruns_used += 1
 
 
+def _reruns_apart(earlier: Sequence[Attempt], last: Attempt) -> Iterator[str]:
+    conflicts = {attempt.conflict for attempt in earlier}
+    if Conflict.MEMORY in conflicts:
+        yield "ran alone, after it ran out of memory on shared devices"
+    if Conflict.FILE in conflicts and (last.outcome not in FAILING or first_cause(last, FILE_EXISTS)):
+        yield "its suite's other processes may use the same path, which `spread: false` avoids"
+
+
 def final_outcome(
     earlier: Sequence[Attempt], last: Attempt, reason: str, fail_on_flaky: bool
 ) -> tuple[Outcome, str]:
     """Return a test's outcome and reason. `reason` is that of its last attempt."""
     own_failures = [attempt for attempt in earlier if _is_own_failure(attempt)]
+    reason = "; ".join(filter(None, [reason, *_reruns_apart(earlier, last)]))
     if last.outcome in (Outcome.PASSED, Outcome.FLAKY):
         if fail_on_flaky and (own_failures or last.outcome is Outcome.FLAKY):
             return Outcome.FAILED, "it passed on a retry, and --fail-on-flaky is set"

@@ -14,6 +14,7 @@ from accelci.execution.model.selection import Selection
 from accelci.execution.model.work import GangKind, Reruns, Role, Test
 from accelci.execution.scheduling.collection_plan import CollectionPlan, View
 from accelci.execution.scheduling.order import DeclaredOrder, merge_orders
+from accelci.execution.scheduling.sharing import dist_mode, part_of, splits_classes
 from accelci.node_ids import is_within
 from accelci.results import Case, CaseKind, Collected, Failure, FailureKind, Outcome, Tally, case_key
 from accelci.worker.protocol import Collection, CollectionProblem, Item
@@ -63,6 +64,7 @@ class SuiteCollection:
         self._skips: dict[str, tuple[str, bool]] = {}  # the reason, and whether unmarked tests were skipped
         self._narrow_errors: list[CollectionProblem] = []  # of speculative collections
         self._has_errors = self._on_each_worker = False
+        self._dist = "loadfile"
 
     @property
     def digests(self) -> tuple[str, ...]:
@@ -121,7 +123,10 @@ class SuiteCollection:
             return []
         if ranks and ranks[0].options.each is not None:
             self._stand_in_for_workers(ranks[0].options.each)
-        kind = kind._replace(fresh=False, own_group=False)
+        elif ranks:
+            self._dist = dist_mode(self._suite.config, ranks[0].options)
+            self._order.splits_files = splits_classes(self._dist)
+        kind = kind._replace(fresh=False, own_group=False, alone=False)
         is_speculative = self.is_speculative(kind)
         problems = [problem for rank in ranks for problem in rank.problems]
         if is_speculative:
@@ -281,7 +286,8 @@ class SuiteCollection:
             + job.selection.turn_of(item.name) * _POSITIONS_PER_TURN
             + self._positions.get(item.name, 0)
         )
-        yield Test(item.name, kind, timeout, reruns, chain, position, item.is_dependency)
+        part = "" if chain else part_of(item.name, self._dist)
+        yield Test(item.name, kind, timeout, reruns, chain, position, item.is_dependency, part=part)
 
     def _claim(self, name: str, nproc: int, placed_with: str = "") -> bool:
         """Count a case. Returns whether it is new, and this job's."""

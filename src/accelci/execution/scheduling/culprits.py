@@ -29,8 +29,11 @@ class Conclusion(NamedTuple):
 Search = Generator[Sequence[Ran], bool | None, Conclusion]
 
 
-def search(earlier: Sequence[Ran]) -> Search:
-    """Try the test alone, then after each of the likeliest culprits, then bisect all the earlier tests."""
+def search(earlier: Sequence[Ran], had_company: bool = False) -> Search:
+    """Try the test alone, then after each of the likeliest culprits, then bisect all the earlier tests.
+
+    `had_company`: it failed beside other processes of its suite, which these runs do not have.
+    """
     fails_alone = yield []
     if fails_alone is not False:
         return Conclusion()
@@ -38,10 +41,15 @@ def search(earlier: Sequence[Ran]) -> Search:
     for suspect in reversed(suspects if len(earlier) > 1 else ()):
         if (yield [suspect]):
             return _blame([suspect])
-    fails_again = yield earlier
+    fails_again = (yield earlier) if earlier else False
     if fails_again is None:
         return Conclusion(
             f"passes alone, so it may need one of the {len(earlier)} tests that its process ran before it"
+        )
+    if not fails_again and had_company:
+        return Conclusion(
+            "passes with no other process of its suite beside it, so it is flaky or shares a file or server "
+            "with them; `spread: false` keeps them apart"
         )
     if not fails_again:
         return Conclusion("passed when it was run again, alone and after the same tests, so it may be flaky")

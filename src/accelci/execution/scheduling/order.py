@@ -29,12 +29,13 @@ class DeclaredOrder:
     """Joins tests into chains by the order keys that they share. It owns that union-find."""
 
     def __init__(self) -> None:
+        self.splits_files = False  # otherwise a file's unmarked tests all join any chain that one is in
         self._parents: dict[str, str] = {}
         self._least: dict[str, str] = {}  # by root: the least name among its tests
         self._declared: set[str] = set()  # the roots that some marker has asked for
 
     def add(self, item: Item) -> None:
-        roots = {self._root(key) for key in _keys(item)}
+        roots = {self._root(key) for key in self._keys(item)}
         if not roots:
             return
         self._least.update({root: min(item.name, self._least.get(root, item.name)) for root in roots})
@@ -45,7 +46,7 @@ class DeclaredOrder:
 
     def chain_of(self, item: Item) -> str:
         """Return the least name in the item's chain, which no shuffle changes; empty if it is in none."""
-        roots = (self._root(key) for key in _keys(item))
+        roots = (self._root(key) for key in self._keys(item))
         return next((self._least[root] for root in roots if root in self._declared), "")
 
     def _root(self, key: str) -> str:
@@ -56,10 +57,10 @@ class DeclaredOrder:
             self._parents[key] = root
         return root
 
-
-def _keys(item: Item) -> tuple[str, ...]:
-    """A file's unmarked tests stay together, so they all join any chain that one of them is in."""
-    return item.order_keys if item.nproc else (*item.order_keys, f"unmarked {file_of(item.name)}")
+    def _keys(self, item: Item) -> tuple[str, ...]:
+        if item.nproc or self.splits_files:
+            return item.order_keys
+        return *item.order_keys, f"unmarked {file_of(item.name)}"
 
 
 def longest_first_is_shorter(seconds: Sequence[float], gangs: int, is_alone: bool = True) -> bool:

@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from accelci.execution.model.work import GangKind, Role, SuiteRun, Test
 from accelci.execution.scheduling.order import longest_first_is_shorter
-from accelci.execution.scheduling.scheduler import Lane, Scheduler, Unit
+from accelci.execution.scheduling.scheduler import Lane, Quota, Scheduler, Unit
+from accelci.execution.scheduling.sharing import Sharing
 
 Tests = list[Test]
 _FIXED_PORTS = "(fixed ports)"
@@ -38,6 +39,16 @@ class TestQueue:
         self._turns = turns
         self._lanes: dict[tuple[GangKind, bool], Lane[GangKind, Tests]] = {}
         self._chains: dict[tuple[SuiteRun, str], _Chain] = {}
+        self._sharing: dict[SuiteRun, Sharing] = {}
+        self._on_one_gang: set[SuiteRun] = set()
+
+    def share(self, suite: SuiteRun, sharing: Sharing) -> None:
+        """Set the limits on a suite's gangs, unless it has them already."""
+        if suite not in self._sharing:
+            self._sharing[suite] = sharing
+            for lane in self._lanes.values():
+                if lane.key.suite is suite:
+                    self._limit(lane)
 
     def collect_with(self, kind: GangKind) -> None:
         """Have a gang of this kind collect, whether or not there turns out to be work for it."""
@@ -61,6 +72,11 @@ class TestQueue:
         """Have one new gang run these tests, and no others."""
         self.scheduler.add(self.lane(tests[0].kind), [self._unit(tests)])
 
+    def repeat(self, tests: Tests) -> None:
+        """Have one new gang run these tests again, only for their effect."""
+        kind = tests[0].kind._replace(fresh=True)
+        self.add_unit([replace(test, kind=kind, prelude=True) for test in tests])
+
     def put_back(self, tests: Tests, before: Iterable[Test] = ()) -> None:
         """Return tests that were handed out, to run ahead of the others. `before` are new, and go first."""
         self.add([*before, *tests], first=True)
@@ -78,11 +94,19 @@ class TestQueue:
         return [test for unit in self.scheduler.drop(lane) for test in unit.work]
 
     def has_room_for_two(self, kind: GangKind) -> bool:
-        return kind.spreads and 2 * self.lane(kind).width <= self.scheduler.capacity
+        shares = (kind.suite.config.share or 1) > 1
+        return kind.spreads and (shares or 2 * self.lane(kind).width <= self.scheduler.capacity)
 
     def serialize_fixed_port_tests(self) -> None:
         """From now on, run the tests that start their own ranks one at a time."""
         self._has_fixed_ports = True
+        self._renew_turns()
+
+    def keep_on_one_gang(self, suite: SuiteRun, is_wanted: bool) -> None:
+        (self._on_one_gang.add if is_wanted else self._on_one_gang.discard)(suite)
+        self._renew_turns()
+
+    def _renew_turns(self) -> None:
         for lane in self._lanes.values():
             lane.turns = self._turns_of(lane.key)
 
@@ -91,11 +115,19 @@ class TestQueue:
             width = min(self._footprint(kind.nproc) or kind.nproc, self.scheduler.capacity)
             turns = self._turns_of(kind)
             self._lanes[kind, scouts] = Lane(kind, width, kind.reusable, scouts, turns, longest_first=False)
+            self._limit(self._lanes[kind, scouts])
         return self._lanes[kind, scouts]
+
+    def _limit(self, lane: Lane[GangKind, Tests]) -> None:
+        kind = lane.key
+        per_lease, workers = self._sharing.get(kind.suite, Sharing())
+        lane.share = 1 if lane.scouts or kind.alone or not kind.spreads else per_lease
+        if workers and kind.role is Role.PYTEST_SINGLE:
+            lane.quota = Quota(kind.suite.name, workers)
 
     def _turns_of(self, kind: GangKind) -> frozenset[str]:
         turns = set(self._turns.get(kind.suite.name, ()))
-        if not kind.spreads:
+        if not kind.spreads or kind.suite in self._on_one_gang or (kind.experiment and kind.alone):
             turns.add(kind.suite.name)
         if self._has_fixed_ports and kind.starts_own_ranks:
             turns.add(_FIXED_PORTS)
@@ -112,19 +144,15 @@ class TestQueue:
         self.scheduler.add(self.lane(kind), [self._unit(tests)])
 
     def _add_by_file(self, tests: Tests, first: bool) -> None:
-        kinds: dict[GangKind, dict[str, Tests]] = {}
+        kinds: dict[GangKind, dict[str, dict[str, Tests]]] = {}
         for test in tests:
-            kinds.setdefault(test.kind, {}).setdefault(test.file, []).append(test)
+            kinds.setdefault(test.kind, {}).setdefault(test.file, {}).setdefault(test.unit, []).append(test)
         for kind, files in kinds.items():
             lane = self.lane(kind)
-            stays_whole = kind.role is Role.PYTEST_SINGLE and not kind.fresh
-            groups = [
-                [self._unit(in_file)] if stays_whole else [self._unit([test]) for test in in_file]
-                for in_file in files.values()
-            ]
+            groups = [list(map(self._unit, in_file.values())) for in_file in files.values()]
             if not lane.turns and not lane.longest_first:
                 seconds = [unit.seconds or 0.0 for group in groups for unit in group]
-                gangs = self.scheduler.capacity // lane.width
+                gangs = self.scheduler.capacity // lane.width * lane.share
                 is_alone = len(kinds) == 1 and not self.scheduler.waiting
                 lane.longest_first = longest_first_is_shorter(seconds, gangs, is_alone)
             for group in groups:

@@ -2,15 +2,17 @@
 
 Work waits in lanes: one gang can run anything in its lane. Wide lanes go first, since narrow work fills
 any gap that they leave, and within a width long work goes first. Narrower work may use devices that the
-first lane is waiting for only if that cannot delay it.
+first lane is waiting for only if that cannot delay it. Where a lane lets its gangs share devices, they do so
+once no free ones are left.
 """
 
 import heapq
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 K = TypeVar("K")  # what a lane's gangs are
 W = TypeVar("W")  # what a unit holds
@@ -34,6 +36,13 @@ class Unit(Generic[W]):
     seconds: float | None = None  # recorded earlier
 
 
+class Quota(NamedTuple):
+    """The most gangs that all lanes with this quota may have among them."""
+
+    name: str
+    gangs: int
+
+
 @dataclass(eq=False)
 class Lane(Generic[K, W]):
     """The waiting work for one kind of gang, and what has been measured of it."""
@@ -44,6 +53,8 @@ class Lane(Generic[K, W]):
     scouts: bool = False  # its work reveals more work, so it goes before all else
     turns: frozenset[str] = frozenset()  # lanes that share a turn have one gang among them
     longest_first: bool = True  # otherwise its groups start in the order in which they were added
+    share: int = 1  # gangs that may use the same devices
+    quota: Quota | None = None
     start_seconds: float = _START_SECONDS
     seats: list["Seat[K, W]"] = field(default_factory=list)
     pending: int = 0
@@ -95,11 +106,28 @@ class Lane(Generic[K, W]):
 
 
 @dataclass(eq=False)
+class Hold(Generic[K, W]):
+    """The devices of one lease, and the gangs that use them."""
+
+    width: int
+    seats: list["Seat[K, W]"] = field(default_factory=list)
+    is_proven: bool = False  # a gang has started on them
+    last_shared: float = -math.inf
+
+    def was_shared(self, since: float) -> bool:
+        return len(self.seats) > 1 or self.last_shared > since
+
+    def time_left(self, now: float) -> float:
+        return max(seat.time_left(now) for seat in self.seats)
+
+
+@dataclass(eq=False)
 class Seat(Generic[K, W]):
     """A gang, as the scheduler sees it."""
 
     lane: Lane[K, W]
     since: float
+    hold: Hold[K, W]
     unit: Unit[W] | None = None  # None: it is leaving
     group: deque[Unit[W]] | None = None
     ready: bool = False
@@ -114,11 +142,12 @@ class Seat(Generic[K, W]):
 
 
 class Scheduler(Generic[K, W]):
-    """Chooses the lane for each new gang, and the unit for each free one. It owns the lanes and seats."""
+    """Chooses the lane for each new gang, and the unit for each free one. It owns lanes, seats and holds."""
 
     def __init__(self, capacity: int, cores: int) -> None:
         self.capacity = capacity
         self.seats: list[Seat[K, W]] = []
+        self._holds: list[Hold[K, W]] = []
         self._cores = cores
         self._has_long_work = False  # beside which a needless start is cheap
         self._waiting: dict[Lane[K, W], None] = {}
@@ -148,9 +177,24 @@ class Scheduler(Generic[K, W]):
         lane = self._choose(now, free, None) if free > 0 and self._waiting else None
         return None if lane is None or self._too_soon(lane, now) else lane
 
-    def seat(self, lane: Lane[K, W], now: float) -> Seat[K, W]:
-        """Count a new gang, and give it its first unit."""
-        seat = Seat(lane, now)
+    def next_to_share(self, now: float) -> Seat[K, W] | None:
+        """A gang whose devices should get another gang of its lane now. Ask once no free ones can be had."""
+        for lane in self._waiting:
+            if lane.share == 1 or not lane.seats:
+                continue
+            seat = min(lane.seats, key=lambda seat: len(seat.hold.seats))
+            has_room = seat.hold.is_proven and len(seat.hold.seats) < lane.share
+            is_wanted = has_room and self._wants_gang(lane, now, None) and not self._too_soon(lane, now)
+            if is_wanted and self._keeps_devices(seat, now):
+                return seat
+        return None
+
+    def seat(self, lane: Lane[K, W], now: float, beside: Seat[K, W] | None = None) -> Seat[K, W]:
+        """Count a new gang, and give it its first unit. It shares the devices of `beside`."""
+        seat = Seat(lane, now, beside.hold if beside else Hold(lane.width))
+        seat.hold.seats.append(seat)
+        if not beside:
+            self._holds.append(seat.hold)
         self._assign(seat)
         lane.seats.append(seat)
         self.seats.append(seat)
@@ -168,7 +212,7 @@ class Scheduler(Generic[K, W]):
         took = now - seat.since
         lane.start_seconds = took if lane._first_ready is None else min(took, lane.start_seconds)
         lane._first_ready = now if lane._first_ready is None else lane._first_ready
-        seat.ready, seat.since = True, now
+        seat.ready, seat.since, seat.hold.is_proven = True, now, True
 
     def advance(self, seat: Seat[K, W], now: float, may_stay: bool = True) -> Unit[W] | None:
         """The gang has finished its unit. Its next one, or None if it should make way."""
@@ -182,12 +226,17 @@ class Scheduler(Generic[K, W]):
             self._assign(seat)
         return seat.unit
 
-    def release(self, seat: Seat[K, W]) -> None:
+    def release(self, seat: Seat[K, W], now: float = 0.0) -> None:
         seat.lane.seats.remove(seat)
         self.seats.remove(seat)
+        seat.hold.seats.remove(seat)
+        if seat.hold.seats:
+            seat.hold.last_shared = now
+        else:
+            self._holds.remove(seat.hold)
 
     def _free(self) -> int:
-        return self.capacity - sum(seat.lane.width for seat in self.seats)
+        return self.capacity - sum(hold.width for hold in self._holds)
 
     def _assign(self, seat: Seat[K, W]) -> None:
         seat.group = seat.lane._group(seat)
@@ -204,6 +253,11 @@ class Scheduler(Generic[K, W]):
         lane = seat.lane
         if lane.turns and any(s.unit and s.lane.turns & lane.turns for s in self.seats):
             return False
+        return self._keeps_devices(seat, now)
+
+    def _keeps_devices(self, seat: Seat[K, W], now: float) -> bool:
+        """Whether the gang's lane still has the best claim to its devices."""
+        lane = seat.lane
         # Work that takes less than a start is not worth coming back for.
         if len(self._waiting) == 1 or lane.pending_seconds(now) < lane.start_seconds:
             return True
@@ -226,8 +280,12 @@ class Scheduler(Generic[K, W]):
     def _wants_gang(self, lane: Lane[K, W], now: float, resident: Seat[K, W] | None) -> bool:
         if lane.turns and any(seat.lane.turns & lane.turns for seat in self.seats if seat is not resident):
             return False
+        others = (seat for seat in self.seats if seat is not resident)
+        if lane.quota and sum(seat.lane.quota == lane.quota for seat in others) >= lane.quota.gangs:
+            return False
         serving = [seat for seat in lane.seats if seat.unit]
-        if not serving or not lane.reusable:
+        # A lane that shares has asked for many gangs, so only measured or recorded work argues against one.
+        if not serving or not lane.reusable or (lane.share > 1 and lane._unknown and not lane._done):
             return True
         # Another gang must save more time than it takes to start.
         in_hand = sum(seat.time_left(now) - (0 if seat.ready else lane.start_seconds) for seat in serving)
@@ -236,6 +294,11 @@ class Scheduler(Generic[K, W]):
 
     def _too_soon(self, lane: Lane[K, W], now: float) -> bool:
         """With too few cores, starts only slow each other, so first see whether the work needs them."""
+        on_trial = lane._first_ready is not None and now < lane._first_ready + _TRIAL_SECONDS
+        if lane.share > 1:
+            return bool(
+                lane.reusable and lane._unknown and lane.seats and (on_trial or lane._first_ready is None)
+            )
         starting = sum(
             seat.lane.width
             for seat in self.seats
@@ -243,7 +306,6 @@ class Scheduler(Generic[K, W]):
         )
         if not lane.reusable or lane.width + max(lane.width, starting) <= self._cores:
             return False
-        on_trial = lane._first_ready is not None and now < lane._first_ready + _TRIAL_SECONDS
         return bool(starting or (on_trial and lane._unknown and lane.seats and not self._has_long_work))
 
     def _by_priority(
@@ -251,8 +313,8 @@ class Scheduler(Generic[K, W]):
     ) -> list[Lane[K, W]]:
         if len(lanes) < 2:
             return lanes
-        area = sum(lane.pending_seconds(now) * lane.width for lane in self._waiting)
-        area += sum(seat.time_left(now) * seat.lane.width for seat in self.seats)
+        area = sum(lane.pending_seconds(now) * lane.width / lane.share for lane in self._waiting)
+        area += sum(hold.time_left(now) * hold.width for hold in self._holds)
         widest = max(lane.width for lane in lanes)
 
         def priority(lane: Lane[K, W]) -> tuple[bool, float, int, bool, float]:
@@ -270,11 +332,12 @@ class Scheduler(Generic[K, W]):
     ) -> tuple[float, int]:
         """How long until `width` devices are free, and how many will be spare then."""
         wait = 0.0
-        for seat in sorted((s for s in self.seats if s is not resident), key=lambda s: s.time_left(now)):
+        others = (hold for hold in self._holds if resident not in hold.seats)
+        for hold in sorted(others, key=lambda hold: hold.time_left(now)):
             if free >= width:
                 break
-            free += seat.lane.width
-            wait = seat.time_left(now)
+            free += hold.width
+            wait = hold.time_left(now)
         return wait, free - width
 
     @staticmethod

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from accelci.backends.masks import device_ids
 from accelci.events import StillRunning
+from accelci.execution.diagnosis.causes import OUT_OF_MEMORY
 from accelci.execution.diagnosis.crashes import explain_crashes
 from accelci.execution.diagnosis.tracking import MergedOutcome, Tracker
 from accelci.execution.dispatcher import Dispatcher
@@ -18,6 +19,7 @@ from accelci.execution.model.work import Role, Test
 from accelci.execution.state import Grant
 from accelci.execution.suites.collective_watch import CollectiveWatch
 from accelci.execution.suites.watching import attempt_of
+from accelci.execution.waiting import now
 from accelci.results import FAILING, Attempt
 
 _SLOW_SECONDS = 60.0
@@ -111,7 +113,10 @@ class Driver(ABC):
 
     async def _recheck_devices(self, attempt: Attempt) -> None:
         """Call once the gang has stopped, while the lease is still held."""
-        if attempt.outcome in FAILING:
-            self._dispatcher.devices_failed(
-                await self._preflight.recheck(self.grant.lease, self._suite.config)
-            )
+        if attempt.outcome not in FAILING:
+            return
+        start = now()
+        bad = await self._preflight.recheck(self.grant.lease, self._suite.config)
+        if self._dispatcher.was_shared(self.grant, start):  # so the other tests may have filled them
+            bad = [(device, reason) for device, reason in bad if not OUT_OF_MEMORY.search(reason)]
+        self._dispatcher.devices_failed(bad)

@@ -1,18 +1,20 @@
 """The driver of a pytest suite: it leads one gang through collection, its tests, and the session's end."""
 
 import asyncio
+import signal
 from collections.abc import Awaitable, Callable
 
 from accelci.execution.diagnosis.attempt import AttemptTracker
+from accelci.execution.diagnosis.causes import OUT_OF_MEMORY, first_cause
 from accelci.execution.diagnosis.phases import ShutdownTracker, StartTracker
 from accelci.execution.diagnosis.port_conflicts import is_port_conflict
-from accelci.execution.diagnosis.tracking import GangEvent, MergedOutcome
+from accelci.execution.diagnosis.tracking import GangEvent, MergedOutcome, Tracker
 from accelci.execution.model.work import Role, Test
 from accelci.execution.state import AttemptEnded
 from accelci.execution.suites.driver import Driver
 from accelci.execution.suites.watching import are_in_collectives, listen, outcome_of, with_printed_causes
 from accelci.execution.waiting import now
-from accelci.results import Attempt, Failure, Outcome
+from accelci.results import FAILING, Attempt, Conflict, Failure, Outcome
 from accelci.worker import protocol
 
 # The collective library's own time-out comes after ours, which can say where each rank is.
@@ -50,9 +52,12 @@ class PytestDriver(Driver):
             group_timeout=max(_GROUP_TIMEOUT_FLOOR, 2 * suite.config.timeout),
             in_gang=kind.has_ranks,
             as_worker=kind.as_workers,
+            worker=self.grant.worker,
+            suite_scratch=str(launcher.scratch / f"pytest-{suite.name}"),
             join_group=kind.joins_group,
             isolated=suite.config.isolate == "test",
             serialise_reports=suite.for_pytest,
+            owns_basetemp=not suite.for_pytest,
             known_digests=self._dispatcher.known_digests(suite),
         )
 
@@ -73,21 +78,35 @@ class PytestDriver(Driver):
             dispatcher.needs_peers(grant)
         elif tracker.needs_cold_start:
             dispatcher.needs_cold_start(grant, tracker.needs_cold_start)
+        elif dispatcher.was_shared(grant, tracker.start) and any(
+            map(OUT_OF_MEMORY.search, tracker.complaints)
+        ):
+            dispatcher.share_with_fewer(grant)
         elif tracker.device_fault:
             await self._blame_tests_or_host(*tracker.device_fault, tracker.start)
         elif not tracker.succeeded:
             merged = await outcome_of(gang, tracker, self._launcher.workspace)
             attempt = with_printed_causes(self._attempt(merged, gang, tracker.start))
             attempt = self._mark_port_conflict(f"Suite '{self._suite.name}'", attempt)
-            dispatcher.start_failed(
-                grant, attempt, may_be_chance=any(code < 0 for code in tracker.exit_codes.values())
-            )
+            if self._ran_out_of_memory_sharing(attempt, tracker):
+                dispatcher.share_with_fewer(grant)
+            else:
+                dispatcher.start_failed(
+                    grant, attempt, may_be_chance=any(code < 0 for code in tracker.exit_codes.values())
+                )
         else:
-            await self._note_fixed_ports()
+            if not tracker.collections[0].options.workers:  # each of xdist's may have a port of its own
+                await self._note_fixed_ports()
             self._watch.rank_pids = {rank: each.pid for rank, each in tracker.collections.items()}
             dispatcher.collected(grant, [tracker.collections[rank] for rank in range(gang.size)])
             return True
         return False
+
+    def _ran_out_of_memory_sharing(self, attempt: Attempt, tracker: Tracker) -> bool:
+        """Whether the gangs on the same devices may have taken the memory that this one lacked."""
+        if attempt.outcome not in FAILING or not self._dispatcher.was_shared(self.grant, tracker.start):
+            return False
+        return -signal.SIGKILL in tracker.exit_codes.values() or bool(first_cause(attempt, OUT_OF_MEMORY))
 
     async def _blame_tests_or_host(self, rank: int, fault: protocol.DeviceFault, start: float) -> None:
         """The rank had imported the tests by then, so the host is at fault only if it fails without them."""
@@ -135,7 +154,12 @@ class PytestDriver(Driver):
             self._report_shutdown(self._shutdown_so_far())
             return False
         attempt = self._mark_port_conflict(test.name, self._attempt(merged, gang, tracker.start))
-        is_usable = tracker.over and not (tracker.must_replace_gang or is_port_conflict(attempt))
+        if self._ran_out_of_memory_sharing(attempt, tracker):
+            attempt.conflict = Conflict.MEMORY
+        elif dispatcher.may_be_file_conflict(self.grant, attempt, test):
+            attempt.conflict = Conflict.FILE
+        must_run_again = is_port_conflict(attempt) or attempt.conflict
+        is_usable = tracker.over and not (tracker.must_replace_gang or must_run_again)
         ended = AttemptEnded(test, attempt, merged.reason, merged.reports, merged.forbids_retry, is_usable)
         ended = ended._replace(changed=tracker.changed, open_scope=tracker.open_scope)
         if is_usable:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import sys
@@ -14,6 +15,7 @@ import pytest
 from _pytest import runner
 from _pytest.assertion import rewrite
 from _pytest.config import default_plugins
+from _pytest.pathlib import rm_rf
 
 # Ends the fixtures that this node does not need; all of them for None.
 TearDown = Callable[[Any], None]
@@ -60,6 +62,24 @@ def without_paths(config: pytest.Config, args: Sequence[str]) -> list[str]:
     words = [_Word(arg) for arg in args]
     paths = {id(word) for word in config._parser.parse_known_args(words).file_or_dir}
     return [arg for arg, word in zip(args, words) if id(word) not in paths]
+
+
+def choose_base_temp_late(config: pytest.Config, choose: Callable[[], Path]) -> None:
+    """Have `choose` make the base folder of `tmp_path`, when that is first needed."""
+    if factory := vars(config).get("_tmp_path_factory"):
+        vars(factory)["getbasetemp"] = functools.cache(choose)
+
+
+def make_base_temp(config: pytest.Config) -> None:
+    if factory := vars(config).get("_tmp_path_factory"):
+        factory.getbasetemp()
+
+
+def clear_folder(folder: Path) -> None:
+    """Empty or make a folder, as pytest does for `--basetemp`."""
+    if folder.exists():
+        rm_rf(folder)
+    folder.mkdir(0o700, parents=True)
 
 
 def silence_terminal(config: pytest.Config) -> None:

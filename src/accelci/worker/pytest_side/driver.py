@@ -14,11 +14,13 @@ import pytest
 from accelci.worker import protocol, runtime, uncaught
 from accelci.worker.channel import Channel
 from accelci.worker.process.shadowing import PathWatch
-from accelci.worker.pytest_side import compat, listing, third_party, xdist_each
+from accelci.worker.pytest_side import compat, listing, third_party
 from accelci.worker.pytest_side.loop import TestLoop
-from accelci.worker.pytest_side.options import EACH, run_pytest
+from accelci.worker.pytest_side.options import run_pytest
 from accelci.worker.pytest_side.plugin import PLACE, Place
 from accelci.worker.pytest_side.reports import describe_collection
+from accelci.worker.pytest_side.temp_folders import TempFolders
+from accelci.worker.pytest_side.xdist import StandIn
 from accelci.worker.registry import RANK_VARIABLES
 from accelci.worker.unpatched import Real, print_error
 from accelci.worker.variables import noting_variables
@@ -41,14 +43,20 @@ def run(task: protocol.RunPytest, channel: Channel, path_watch: PathWatch) -> in
     }
     os.environ["COVERAGE_FILE"] = f"{task.coverage}/{os.urandom(8).hex()}"
     Path(task.coverage).mkdir(exist_ok=True)
-    return run_pytest(task.args, task.scratch, options, Driver(task, channel, path_watch, rank))
+    xdist = StandIn(task)
+    folders = TempFolders(task, xdist, rank)
+    plugins = [xdist, folders, Driver(task, channel, path_watch, rank, xdist)]
+    return run_pytest(task.args, task.scratch, options, plugins, [xdist.read_options, folders.read_options])
 
 
 class Driver:
     """The plugin that sets up a rank's session and reports its collection. `TestLoop` runs the tests."""
 
-    def __init__(self, task: protocol.RunPytest, channel: Channel, path_watch: PathWatch, rank: int) -> None:
+    def __init__(
+        self, task: protocol.RunPytest, channel: Channel, path_watch: PathWatch, rank: int, xdist: StandIn
+    ) -> None:
         self._task = task
+        self._xdist = xdist
         self._channel = channel
         self._path_watch = path_watch
         self._rank = rank
@@ -77,7 +85,7 @@ class Driver:
         self._options = options = listing.describe_options(config)
         # The supervisor acts on these, since it sees the results of every process.
         options.maxfail, config.option.maxfail = config.option.maxfail or 0, 0
-        options.each = config.stash[EACH]
+        options.each, options.workers, options.dist = self._xdist.wanted
         if options.fail_on_flaky:
             config.option.fail_on_flaky = False
         for name in _REPORT_FILES:
@@ -92,11 +100,6 @@ class Driver:
     def pytest_sessionstart(self) -> None:
         # Plugins need the reporter to exist, but its lines are not the tests' output.
         compat.silence_terminal(self._config)
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection(self) -> None:
-        if self._task.as_worker:
-            xdist_each.pose_as_worker(self._config)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._path_watch.check()

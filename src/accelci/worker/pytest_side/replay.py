@@ -95,7 +95,8 @@ def run(task: WriteReports, channel: Channel, path_watch: PathWatch) -> int:
     replayer = _Replayer(task)
     # The terminal has shown each result already; what is left to print is the plugins' summaries.
     options = {"verbose": -2, "tbstyle": "no", "reportchars": "N", "maxfail": 0, "usepdb": False}
-    status = run_pytest(task.args, task.scratch, options, replayer)
+    options["basetemp"] = f"{task.scratch}/tmp"  # or a hook could make pytest clear the tests' own
+    status = run_pytest(task.args, task.scratch, options, [replayer])
     if status == pytest.ExitCode.TESTS_FAILED and replayer.failures:
         return int(replayer.added_failure())
     return status

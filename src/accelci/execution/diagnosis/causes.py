@@ -1,0 +1,49 @@
+"""Finds the error that an attempt failed for, also where a child process printed it. Pure."""
+
+import re
+
+from accelci.report.text import printable
+from accelci.results import FAILING, Attempt, FailureKind
+
+# As torch, the vendors' runtimes and libraries, Python and C++ say it.
+OUT_OF_MEMORY = re.compile(
+    r"out[ _]?of[ _]?(device_|host_)?memory|\bMemoryError|ALLOC_FAILED|bad_alloc|can(no|')t allocate memory"
+    r"|Unable to allocate \d|allocation failed|Failed to (\w+ )?[cm]?alloc",
+    re.IGNORECASE,
+)
+FILE_EXISTS = re.compile(r"FileExistsError|File exists|already exists")
+# What a process sees when another has made, removed or locked its file.
+FILE_TROUBLE = re.compile(
+    rf"{FILE_EXISTS.pattern}|FileNotFoundError|No such file or directory|Directory not empty|Text file busy"
+    r"|database is locked|Parent directory .* does not exist"
+)
+# An exception that only passes on the exit status of a child process.
+_CHILD_FAILED = re.compile(
+    r"return ?code|exit[ _]?(code|status)|CalledProcessError|ProcessExitedException|ChildFailedError",
+    re.IGNORECASE,
+)
+_TROUBLE = re.compile(r"error|exception|fail|fatal|in use|bad_alloc", re.IGNORECASE)
+# Warnings, and what make and pytest add after the real error.
+_NO_CAUSE = re.compile(r"(?i:warn)|^\[?W\d* |^make(\[\d+\])?: |^=+ .* =+$|^\d+ (failed|error)")
+# torchrun's summary of its ranks' ends starts with this, and says nothing of the cause.
+_TORCHRUN_SUMMARY = re.compile(r"^.*failed \(exitcode: ", re.MULTILINE)
+
+
+def first_cause(attempt: Attempt, pattern: re.Pattern[str]) -> str:
+    """Return the line that gives a failed attempt's first cause, if it matches."""
+    if attempt.outcome not in FAILING or not attempt.failures:
+        return ""
+    first = attempt.failures[0]
+    cause = first.message
+    if first.kind in (FailureKind.EXIT, FailureKind.SIGNAL) or _CHILD_FAILED.search(cause):
+        rank = min(first.ranks, default=0)
+        printed = "".join(part.text for part in attempt.output if part.rank == rank)
+        cause = cause if pattern.search(cause) else _last_trouble(printed or first.detail)
+    return cause if pattern.search(cause) else ""
+
+
+def _last_trouble(printed: str) -> str:
+    lines = _TORCHRUN_SUMMARY.split(printable(printed))[0].splitlines()
+    return next(
+        (line for line in reversed(lines) if _TROUBLE.search(line) and not _NO_CAUSE.search(line)), ""
+    )

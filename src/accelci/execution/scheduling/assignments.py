@@ -1,0 +1,78 @@
+"""The part of the dispatcher that hands tests to gangs, and takes back those that they leave. Pure."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from accelci.execution.model.work import GangKind, Test
+from accelci.execution.scheduling.culprits import Ran
+from accelci.execution.scheduling.queue import TestQueue, Tests
+from accelci.execution.scheduling.scheduler import Seat
+from accelci.worker.protocol import Collection, Scope
+
+
+@dataclass
+class GangState:
+    """One gang's place in the scheduler, and the tests that it has claimed."""
+
+    seat: Seat[GangKind, Tests]
+    claimed: deque[Test]
+    started: float
+    collections: Sequence[Collection] = ()  # one per rank
+    running: Test | None = None
+    history: list[Ran] = field(default_factory=list)
+    open_scope: Scope = Scope.NONE
+    dependencies_sent: int = 0
+    is_leaving: bool = False
+    had_company: bool = False  # another gang of its suite has run beside it
+
+    def in_unit(self, test: Test) -> list[Test]:
+        """Return the tests of this one's unit that the gang has just run."""
+        latest = itertools.takewhile(lambda ran: ran.test.unit == test.unit, reversed(self.history))
+        return [ran.test for ran in latest][::-1]
+
+    def with_open_fixtures(self, earlier: Sequence[Ran]) -> list[Test]:
+        """Return those of its earlier tests whose leftovers a teardown that is still to come may check."""
+        if self.open_scope is Scope.NONE:
+            return []
+        is_wide = self.open_scope is Scope.SESSION
+        return [ran.test for ran in earlier if is_wide or ran.test.file == earlier[-1].test.file]
+
+
+class Assignments:
+    """Moves tests between the queue and the gangs. It owns each gang's `claimed` and `is_leaving`."""
+
+    def __init__(self, queue: TestQueue, clock: Callable[[], float]) -> None:
+        self._queue = queue
+        self._clock = clock
+
+    def claim(self, gang: GangState, must_make_way: bool) -> Test | None:
+        """Return the gang's next test, from a new unit if need be. None if it should end."""
+        if not gang.claimed and not gang.is_leaving:
+            unit = self._queue.scheduler.advance(gang.seat, self._clock(), may_stay=not must_make_way)
+            gang.claimed.extend(unit.work if unit else ())
+            gang.is_leaving = unit is None
+        test = gang.claimed[0] if gang.claimed else None
+        last = gang.running or (gang.history[-1].test if gang.history else None)
+        # A chain can be a whole suite, so it makes way where other work would.
+        if must_make_way and test and last and (test.kind.has_ranks or test.file != last.file):
+            return None
+        return test
+
+    def run_again(self, gang: GangState, test: Test, alone: bool = False) -> None:
+        """End the gang, and queue a test after those of its unit, whose leftovers it may need or fail for."""
+        gang.claimed.appendleft(test)
+        preludes = [replace(each, prelude=True) for each in gang.in_unit(test)]
+        if alone:
+            kind = test.kind._replace(alone=True)
+            preludes = [replace(each, kind=kind) for each in preludes]
+            gang.claimed = deque(replace(e, kind=kind) if e.unit == test.unit else e for e in gang.claimed)
+        self.leave(gang, preludes)
+
+    def leave(self, gang: GangState, preludes: Sequence[Test] = ()) -> None:
+        gang.is_leaving = True
+        self._queue.scheduler.advance(gang.seat, self._clock(), may_stay=False)
+        claimed, gang.claimed = list(gang.claimed), deque()
+        if not gang.seat.lane.key.experiment:
+            self._queue.put_back(claimed, preludes)
