@@ -70,12 +70,15 @@ class Consumer:
             *("-P", "ubuntu-latest=-self-hosted", "-P", "self-hosted=-self-hosted"),
             *("--artifact-server-addr", "127.0.0.1", "--cache-server-addr", "127.0.0.1", "--no-cache-server"),
             *("--action-offline-mode", "--action-cache-path", self._shared),
+            *("--concurrent-jobs", "1"),
             *("--container-daemon-socket", "-", "--secret", f"GITHUB_TOKEN={token}"),
             *(f"--local-repository={reference}={place}" for reference, place in self._actions().items()),
             *(f"--env={name}={value}" for name, value in variables.items()),
             *options,
         ]
-        environment = os.environ | {"ACT_DISABLE_VERSION_CHECK": "1"}
+        # act's jobs share a map of local repositories with no lock, and Go aborts on a simultaneous write.
+        # `--concurrent-jobs` does not cover the legs of a matrix, so act also gets only one thread.
+        environment = os.environ | {"ACT_DISABLE_VERSION_CHECK": "1", "GOMAXPROCS": "1"}
         done = subprocess.run(
             command,
             cwd=self.directory,
@@ -84,6 +87,8 @@ class Consumer:
             text=True,
             stdin=subprocess.DEVNULL,
         )
+        # act exits with 1 for a failed job, and Go with 2 for a panic or a fatal error.
+        assert done.returncode in (0, 1), f"act crashed, with status {done.returncode}:\n{done.stderr}"
         finished = _read_log(run, done.stdout + done.stderr)
         run.update(status="completed", conclusion="failure" if done.returncode else "success")
         self.github.jobs[run["id"]] = finished.jobs
