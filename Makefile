@@ -1,6 +1,8 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Without bytecode, each of the tests' processes would compile accelci and rewrite pytest's plugins again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test fast check bench
 

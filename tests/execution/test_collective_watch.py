@@ -358,7 +358,7 @@ def test_scripts_and_their_own_children_are_watched_unless_the_suite_says_not(pr
         unwatched={"script": "dtypes.py", "nproc": 2, "watch": False},
         detail={"script": "dtypes.py", "nproc": 2, "env": {"TORCH_DISTRIBUTED_DEBUG": "DETAIL"}},
         cycle={"run": "python children.py cycle", "nproc": 2, "timeout": 100},
-        hang={"run": "python children.py sleep", "nproc": 2, "timeout": 30},
+        hang={"run": "python children.py sleep", "nproc": 2, "timeout": project.idle(2)},
     )
     run = project.run()
     assert kinds(run) == {

@@ -44,9 +44,10 @@ JOINS_A_STRANGER = """
 
 
 @pytest.fixture
-def fixed_port():
-    """Free, and below both the kernel's range and accelci's."""
-    for port in range(16000, 16100):
+def fixed_port(worker_id):
+    """Free, and below both the kernel's range and accelci's. Each xdist worker has its own."""
+    first = 12000 + 20 * int(worker_id.removeprefix("gw").replace("master", "0"))
+    for port in range(first, first + 20):
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))

@@ -40,7 +40,7 @@ def test_a_hang_names_each_ranks_line_and_the_next_test_passes(project):
             dist.barrier()
         """
     )
-    project.configure(3, ranks={"pytest": "", "timeout": 3})
+    project.configure(3, ranks={"pytest": "", "timeout": project.idle(3)})
     run = project.run()
     assert run.outcomes == {
         "test_hangs": "timed-out",
@@ -58,10 +58,10 @@ def test_a_hang_names_each_ranks_line_and_the_next_test_passes(project):
 
 
 def test_ranks_of_the_users_own_launcher_give_their_stacks_and_their_errors(project):
-    project.script(STUCK + "", "stuck.py")
+    project.script(STUCK, "stuck.py")
     project.script(STUCK.replace("time.sleep(600)", "raise OSError('the cause')"), "raises.py")
     project.configure(
-        stuck={"run": "torchrun stuck.py", "nproc": 2, "timeout": 12},
+        stuck={"run": "torchrun stuck.py", "nproc": 2, "timeout": project.idle(1.5)},
         raises={"run": "torchrun raises.py", "nproc": 2},
     )
     run = project.run()
@@ -93,7 +93,7 @@ def test_scripts_lead_with_the_cause_not_with_its_aftershocks(project):
     suites = {name: {"script": f"{name}.py", "nproc": 2} for name in ("raises", "killed", "leaves")}
     project.configure(
         **suites,
-        stopped={"script": "stopped.py", "nproc": 2, "timeout": 3},
+        stopped={"script": "stopped.py", "nproc": 2, "timeout": project.idle(1.5)},
         shell={"run": "sleep 600", "nproc": 1, "timeout": 0.5},
     )
     run = project.run()
@@ -110,7 +110,7 @@ def test_scripts_lead_with_the_cause_not_with_its_aftershocks(project):
 @pytest.mark.parametrize(("ending", "outcome"), [("", "passed"), ("time.sleep(600)", "timed-out")])
 def test_a_detached_child_that_ignores_sigterm_does_not_outlive_its_test(project, ending, outcome):
     project.script(f"{DAEMON}    {ending}")
-    project.configure(leaky={"script": "script.py", "nproc": 2, "timeout": 2})
+    project.configure(leaky={"script": "script.py", "nproc": 2, "timeout": project.idle(1)})
     assert project.run().outcomes == {"leaky": outcome}  # `run` asserts that nothing survived
     assert (project.path / "started-1").exists()
 

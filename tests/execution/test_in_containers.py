@@ -84,7 +84,7 @@ def test_suites_pass_and_hangs_are_explained_in_a_container_without_accelci(
             "GITHUB_SHA": "abc",
         },
         tests={"pytest": "", "nproc": 1},
-        hangs={"script": "script.py", "nproc": 2, "timeout": 2},
+        hangs={"script": "script.py", "nproc": 2, "timeout": project.idle(1.5)},
     )
     run = project.finish(process)
     assert run.outcomes == {"test_sum": "passed", "test_surroundings": "passed", "hangs": "timed-out"}, run

@@ -66,7 +66,7 @@ def test_the_worker_needs_only_torch_and_pytest_in_any_supported_python(project,
     project.script("dist.init_process_group('gloo')\ndist.barrier()", "fine.py")
     project.configure(
         tests={"pytest": "--junitxml=own.xml", "nproc": 1},
-        hangs={"script": "script.py 600", "nproc": 2, "timeout": 2},
+        hangs={"script": "script.py 600", "nproc": 2, "timeout": project.idle(1.5)},
         fine={"script": "fine.py", "nproc": 2},
         cold={"script": "fine.py", "nproc": 2, "warm": False},
     )

@@ -4,7 +4,7 @@ from support.suites import pytest_in
 
 
 def test_variables_expand_in_arguments_also_those_of_setup_and_null_unsets(project):
-    project.env |= {"TOP": "1", "OWN": "1", "KEPT": "1"}
+    project.env |= {"PYTHONDONTWRITEBYTECODE": "1", "TOP": "1", "OWN": "1", "KEPT": "1"}
     project.tests(
         """
         def test_one_chosen():

@@ -143,7 +143,7 @@ def test_a_crash_in_accelcis_rank_or_gang_parent_is_exit_3_with_its_traceback(pr
     project.script("time.sleep(60)")  # until its parent is asked for the stacks
     project.configure(
         unit=pytest_in(".", nproc=1),
-        parent={"script": "script.py", "nproc": 1, "timeout": 0.5},
+        parent={"script": "script.py", "nproc": 1, "timeout": project.idle(0.5)},
         top={"known-failures": {"cpu": "*"}},
     )
     run = project.run(env={"PYTHONPATH": str(project.path / "site")})

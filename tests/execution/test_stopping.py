@@ -83,7 +83,7 @@ def test_a_wait_on_a_stale_lock_names_the_file_and_a_crashed_holder_leaves_none(
             FileBaton("build/fused/lock").wait()
         """
     )
-    project.configure(1, unit=pytest_in(".", nproc=1, timeout=2))
+    project.configure(1, unit=pytest_in(".", nproc=1, timeout=project.idle(1.5)))
     run = project.run()
     assert run.outcomes == {"test_crashes": "failed", "test_waits": "timed-out"}
     assert str(stale) in run.case("test_waits").failures[0].message

@@ -8,6 +8,7 @@ import textwrap
 import time
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 from xml.etree import ElementTree
 
 import psutil
@@ -19,6 +20,8 @@ from accelci.results import JobResult, read_results
 
 # Every process that a project starts inherits this, so that a survivor can be found.
 TAG = "TEST_PROJECT_TAG"
+# No sample uses these, and every pytest process would load them.
+_WITHOUT_UNUSED_PLUGINS = "-p no:hypothesispytest -p no:anyio"
 TEST_HEADER = """\
 import os, signal, subprocess, sys, time
 from pathlib import Path
@@ -76,8 +79,9 @@ class Project:
         self.path.mkdir()
         self.out = path / "accelci-results"
         self.tag = uuid.uuid4().hex
-        self.env = {TAG: self.tag}
+        self.env = {TAG: self.tag, "PYTEST_ADDOPTS": _WITHOUT_UNUSED_PLUGINS}
         self.backend = "cpu"
+        self._programs = {}  # by module, the arguments for Python that replace `-m MODULE`
 
     def write(self, name, text, header=""):
         path = self.path / name
@@ -108,9 +112,17 @@ class Project:
             yaml.safe_dump({"targets": targets, "suites": suites, **(top or {})}, sort_keys=False),
         )
 
+    def idle(self, seconds):
+        """Return a time limit that no start-up can use up: accelci's clock now counts only idle time.
+
+        It is for a sample that must get to where it sleeps before it times out.
+        """
+        self._programs["accelci"] = [Path(__file__).with_name("idle_clock.py")]
+        return seconds
+
     def start(self, *args, module="accelci", env=None, **options):
         return subprocess.Popen(
-            [sys.executable, "-m", module, *map(str, args)],
+            [sys.executable, *self._programs.get(module, ["-m", module]), *map(str, args)],
             cwd=self.path,
             env=os.environ | self.env | (env or {}),
             stdout=subprocess.PIPE,
