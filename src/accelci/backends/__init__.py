@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, cast
 
 from accelci.backends import masks
+from accelci.backends.cpu import Cpu
 from accelci.backends.model import Backend, Device, Environment
 from accelci.errors import InfrastructureError, UsageError, suggest
+from accelci.worker import emulation
 from accelci.worker.registry import STACKS
 
 if TYPE_CHECKING:
@@ -31,6 +33,25 @@ def load(name: str) -> Backend:
             f"Cannot load the backend '{name}' from {plugin.value}: {error}.",
             "Reinstall or remove the package that provides it.",
         ) from error
+
+
+def choose(name: str, env: Environment, *, emulate: bool = False) -> Backend:
+    """Load a backend, or its emulated variant if that is asked for or `env` already emulates it."""
+    name = name.lower()
+    if not emulate and env.get(emulation.BACKEND_VARIABLE) != name:
+        return load(name)
+    if name not in emulation.BACKENDS:
+        raise UsageError(
+            f"The backend '{name}' cannot be emulated." if name else "No backend is named to emulate.",
+            f"Choose {' or '.join(emulation.BACKENDS)}, or use the cpu backend without emulation.",
+        )
+    from accelci.backends.emulated import Emulated
+
+    return Emulated(name)
+
+
+def is_emulated(backend: Backend) -> bool:
+    return isinstance(backend, Cpu) and backend.stack.name != "cpu"
 
 
 def installed(env: Environment) -> Iterator[Backend]:

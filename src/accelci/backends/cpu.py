@@ -29,7 +29,11 @@ class Cpu:
         return True
 
     def discover(self, env: Environment) -> list[Device]:
-        return virtual_devices(usable_cores())
+        return self.among(usable_cores(), env)
+
+    def among(self, count: int, env: Environment) -> list[Device]:
+        """List the devices of a host that has `count`."""
+        return virtual_devices(count)
 
     def pairing(self, devices: Sequence[Device], env: Environment) -> Pairing:
         return Pairing()

@@ -9,6 +9,7 @@ import msgspec
 from accelci import backends
 from accelci.backends.model import Backend, Device, Health
 from accelci.host.leases import holder_of
+from accelci.worker import emulation
 
 _COLOURS = {Health.HEALTHY: "green", Health.DEGRADED: "yellow", Health.SICK: "red", Health.UNKNOWN: "dim"}
 _JSON_FIELDS = (
@@ -22,7 +23,8 @@ _JSON_FIELDS = (
 @click.option("--backend", "name", metavar="NAME", help="List only this backend's devices.")
 def command(as_json: bool, name: str | None) -> None:
     """List this host's accelerators."""
-    asked = [backends.load(name)] if name else list(backends.installed(os.environ))
+    name = name or os.environ.get(emulation.BACKEND_VARIABLE)
+    asked = [backends.choose(name, os.environ)] if name else list(backends.installed(os.environ))
     devices, faults = backends.survey(asked, os.environ)
     if faults and not devices:
         raise faults[0]

@@ -5,6 +5,7 @@ import click
 
 from accelci import backends
 from accelci.backends.cpu import usable_cores
+from accelci.cli.options import emulate_option
 from accelci.config.model import DEFAULT_LEASE_TIMEOUT, MAX_DEVICES
 from accelci.host.command import run_under
 from accelci.host.devices import Host, local_devices
@@ -15,6 +16,7 @@ from accelci.host.leases import LeaseQueue
 @click.option(
     "--backend", metavar="NAME", help="The vendor stack.  [default: the local accelerator, else cpu]"
 )
+@emulate_option
 @click.option(
     "-n", "--nproc", "count", type=click.IntRange(1, MAX_DEVICES), required=True, help="Devices to lease."
 )
@@ -29,15 +31,26 @@ from accelci.host.leases import LeaseQueue
 @click.argument("argv", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
 @click.pass_context
 def command(
-    ctx: click.Context, backend: str | None, count: int, lease_timeout: float, argv: tuple[str, ...]
+    ctx: click.Context,
+    backend: str | None,
+    emulate: bool,
+    count: int,
+    lease_timeout: float,
+    argv: tuple[str, ...],
 ) -> None:
     """Lease devices, mask them, run a command and return its exit code."""
 
     def say(text: str) -> None:
         click.echo(f"accelci: {text}", err=True)
 
-    chosen, listed = (backends.load(backend), None) if backend else local_devices(os.environ)
+    if backend or emulate:
+        name = backend or os.environ.get("ACCELCI_BACKEND", "")
+        chosen, listed = backends.choose(name, os.environ, emulate=emulate), None
+    else:
+        chosen, listed = local_devices(os.environ)
     host = Host(chosen, os.environ, max(count, usable_cores()), lambda fault: say(fault.cause), listed)
     lease_queue = LeaseQueue(os.environ, lease_timeout, lambda text: say(f"waiting {text}"))
     lease = host.wait_for_lease(lease_queue, count, f"exec {shlex.quote(argv[0])}")
+    if backends.is_emulated(chosen):
+        say(f"running on {count} emulated {chosen.stack.name} device{'s' * (count > 1)}, not on hardware")
     ctx.exit(run_under(host, lease, argv))

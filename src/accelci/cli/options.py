@@ -11,5 +11,8 @@ config_option = click.option(
     show_default=True,
     help="The config file.",
 )
+emulate_option = click.option(
+    "--emulate", is_flag=True, help="Use emulated npu or mlu devices, which need only stock torch."
+)
 python_option = click.option("--python", metavar="PATH", help="The test interpreter.  [default: python]")
 setup_option = click.option("--setup", is_flag=True, help="Run the config's `setup` first, as a CI job does.")

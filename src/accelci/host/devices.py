@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from accelci import backends
-from accelci.backends.cpu import virtual_devices
+from accelci.backends.cpu import Cpu
 from accelci.backends.masks import device_ids
 from accelci.backends.model import Backend, Device, Environment, Health
 from accelci.config.model import MAX_DEVICES
@@ -24,7 +24,7 @@ _BUSY_PROCESS_MIB = 128
 def local_devices(env: Environment) -> tuple[Backend, list[Device]]:
     """This host's accelerators, or those of the backend that an outer accelci or the user has named."""
     if name := env.get("ACCELCI_BACKEND"):
-        backend = backends.load(name)
+        backend = backends.choose(name, env)
         return backend, backend.discover(env)
     return backends.detect_devices(env)
 
@@ -68,12 +68,16 @@ class Host:
         """List the devices and check them. Pass `listed` to save a call of the vendor's tool."""
         self.backend = backend
         self.env = env
-        self.is_cpu = backend.stack.name == "cpu"
+        self.is_cpu = isinstance(backend, Cpu)  # its devices are virtual, as emulated ones are too
         self.on_fault = on_fault
         self.unfit: dict[str, str] = {}  # a device's key, and why it is unfit
         self._busy: set[str] = set()
         self._in_container = False
-        found = virtual_devices(MAX_DEVICES) if self.is_cpu else list(listed or backend.discover(env))
+        found = (
+            backend.among(MAX_DEVICES, env)
+            if isinstance(backend, Cpu)
+            else list(listed or backend.discover(env))
+        )
         self.devices = held_by_parent(found, env) or (found[:cpu_devices] if self.is_cpu else found)
         self.pairing = backend.pairing(self.devices, env)
         self.update_health(self.devices)

@@ -1,0 +1,124 @@
+"""Collectives, DDP, FSDP2 and DTensor on two emulated ranks. test_emulator.py runs this under `accelci exec`.
+
+The ranks are forked from an interpreter that imported torch, as accelci's own are.
+"""
+
+import copy
+import os
+
+import psutil
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor import rand as distributed_rand
+
+TYPE = os.environ["ACCELCI_BACKEND"]
+NAME = {"npu": "hccl", "mlu": "cncl"}[TYPE]
+
+
+def on_device(values, **options):
+    return torch.tensor(values, device=TYPE, **options)
+
+
+def check_collectives(rank):
+    mean = on_device([rank * 2.0])
+    (result,) = dist.all_reduce(mean, dist.ReduceOp.AVG, async_op=True).get_future().wait()
+    assert (result.device, result.item()) == (mean.device, 1)
+    stacked = on_device([[0, 0], [0, 0]], dtype=torch.int16)
+    dist.all_gather_into_tensor(stacked, on_device([rank, 7], dtype=torch.int16))
+    assert stacked.tolist() == [[0, 7], [1, 7]]
+    uneven = [on_device([0]), on_device([0, 0])]
+    dist.all_gather(uneven, on_device([rank + 1] * (rank + 1)))
+    assert [part.tolist() for part in uneven] == [[1], [2, 2]]
+    share = on_device([0.0, 0.0])
+    dist.reduce_scatter_tensor(share, on_device([[1.0, 2.0], [3.0, 4.0]]))
+    assert share.tolist() == [[2, 4], [6, 8]][rank]
+    received = [on_device([0]), on_device([0])]
+    dist.all_to_all(received, [on_device([rank]), on_device([rank + 10])])
+    assert torch.cat(received).tolist() == [10 * rank, 10 * rank + 1]
+    dist.scatter(share, [on_device([5.0, 5.0]), on_device([6.0, 6.0])] if rank == 0 else None)
+    dist.gather(share[0], gathered := [on_device(0.0), on_device(0.0)] if rank else None, dst=1)
+    assert not rank or [part.item() for part in gathered] == [5, 6]
+    messages = [dist.P2POp(dist.isend, share, 1 - rank), dist.P2POp(dist.irecv, got := share * 0, 1 - rank)]
+    for work in dist.batch_isend_irecv(messages):
+        work.wait()
+    assert got.tolist() == [6 - rank] * 2
+    dist.all_gather_object(objects := [None, None], {"rank": rank})
+    assert objects == [{"rank": 0}, {"rank": 1}]
+    dist.barrier()
+
+
+def check_refusals(rank):
+    x = torch.ones(4, device=TYPE)
+    for mistake, words in [
+        (lambda: dist.all_reduce(torch.ones(1)), "device type cpu"),
+        (lambda: dist.all_gather([x.cpu(), x.cpu()], x), "must be on one"),
+        (lambda: dist.all_reduce(x[::2]), "contiguous"),
+        (lambda: dist.all_reduce(x.int(), dist.ReduceOp.BOR), "BOR"),
+        (lambda: dist.recv(x), "any source"),
+        (lambda: dist.all_reduce(x, group=dist.new_group(backend="gloo")), f"device type {TYPE}"),
+        (lambda: dist.new_group(backend="nccl"), "NCCL"),
+    ]:
+        with pytest.raises((RuntimeError, ValueError), match=words):
+            mistake()
+    if rank:
+        with pytest.raises(dist.DistBackendError, match="ranks 0 and 1"):
+            dist.all_reduce(x.to(f"{TYPE}:0"))
+
+
+def with_hook(network):
+    wrapped = nn.parallel.DistributedDataParallel(network, gradient_as_bucket_view=True)
+    wrapped.register_comm_hook(None, allreduce_hook)
+    return wrapped
+
+
+def sharded(network):
+    fully_shard(network[0])
+    return fully_shard(network)
+
+
+def trained(network, batch):
+    optimizer = torch.optim.Adam(network.parameters(), lr=0.1)
+    for _ in range(3):
+        optimizer.zero_grad()
+        network(batch).square().mean().backward()
+        optimizer.step()
+    return [getattr(p, "full_tensor", p.detach)().cpu() for p in network.parameters()]
+
+
+def check_training(rank):
+    torch.manual_seed(0)
+    network, batch = nn.Sequential(nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, 2)), torch.randn(2, 4, 3)
+    expected = trained(copy.deepcopy(network), batch)
+    for wrap in (
+        lambda net: nn.parallel.DistributedDataParallel(net, [rank], find_unused_parameters=True),
+        with_hook,
+        sharded,
+    ):
+        actual = trained(wrap(copy.deepcopy(network).to(TYPE)), batch[rank].to(TYPE))
+        torch.testing.assert_close(actual, expected)
+
+
+def check_distributed_tensors(rank):
+    mesh, whole = init_device_mesh(TYPE, (2,)), torch.arange(12.0).view(4, 3)
+    rows = distribute_tensor(whole, mesh, [Shard(0)])
+    assert torch.equal((rows.T @ rows).full_tensor().cpu(), whole.T @ whole)
+    drawn = [distributed_rand(8, device_mesh=mesh, placements=[Shard(0)]).full_tensor() for _ in range(2)]
+    assert len(set(torch.cat(drawn).tolist())) == 16
+
+
+def main(rank):
+    torch.accelerator.set_device_index(rank)
+    dist.init_process_group(NAME, rank=rank, world_size=2)
+    for check in (check_collectives, check_refusals, check_training, check_distributed_tensors):
+        check(rank)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    assert psutil.Process().num_threads() == 1 and not getattr(torch, TYPE).is_initialized()
+    torch.multiprocessing.start_processes(main, nprocs=2, start_method="fork")
