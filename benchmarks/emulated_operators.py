@@ -40,7 +40,7 @@ def copied(value, device):
     return copy.requires_grad_(value.requires_grad)
 
 
-def evaluate(op, sample, device):
+def evaluate(op, sample, device, all_forms):
     """Return an operator's outputs, followed by the gradients of its inputs."""
     first, values, keywords = tree_map(
         lambda value: value if isinstance(value, torch.Size) else copied(value, device),
@@ -51,7 +51,7 @@ def evaluate(op, sample, device):
         values[STAY_ON_CPU[op.name]] = sample.args[STAY_ON_CPU[op.name]]
     torch.manual_seed(0)
     result = op(first, *values, **keywords)
-    outputs = tree_leaves(result)
+    outputs = tree_leaves(result) + (other_forms(op, result, first, values, keywords) if all_forms else [])
     inputs = [leaf for leaf in tree_leaves((first, values, keywords)) if needs_gradient(leaf)]
     ends = [leaf for leaf in tree_leaves(sample.output_process_fn_grad(result)) if needs_gradient(leaf)]
     if not (inputs and ends):
@@ -61,13 +61,31 @@ def evaluate(op, sample, device):
     return outputs + list(torch.autograd.grad(ends, inputs, weights, allow_unused=True))
 
 
+@torch.no_grad()
+def other_forms(op, result, first, values, keywords):
+    """Return what the operator writes to an empty `out`, and what its in-place form writes."""
+    written = []
+    if not isinstance(result, torch.Tensor) or result.layout != torch.strided:
+        return written
+    if op.supports_out and "out" not in keywords:
+        written.append(result.new_empty(0))
+        torch.manual_seed(0)
+        op(first, *values, **keywords, out=written[0])
+    fits = isinstance(first, torch.Tensor) and (first.shape, first.dtype) == (result.shape, result.dtype)
+    if op.inplace_variant and fits:
+        written.append(first.clone())
+        torch.manual_seed(0)
+        op.inplace_variant(written[-1], *values, **keywords)
+    return written
+
+
 def needs_gradient(value):
     return isinstance(value, torch.Tensor) and value.requires_grad
 
 
-def check(op, sample, expected, device):
+def check(op, sample, expected, device, all_forms):
     """Raise an AssertionError unless the device gives the expected values, on the right device."""
-    actual = evaluate(op, sample, device)
+    actual = evaluate(op, sample, device, all_forms)
     # These have no tensor or device to follow, or are asked for the CPU.
     given = tree_leaves((sample.input, sample.args, sample.kwargs))
     stays = op.name == "cpu" or not any(isinstance(v, torch.Tensor) or str(v) == "cpu" for v in given)
@@ -92,13 +110,13 @@ def chosen_samples(op, count):
 def judge(op, device, count):
     """Return an operator's outcome, and a detail."""
     compared = 0
-    for sample in chosen_samples(op, count):
+    for sample, all_forms in itertools.product(chosen_samples(op, count), (False, True)):
         try:
-            expected = evaluate(op, sample, torch.device("cpu"))
+            expected = evaluate(op, sample, torch.device("cpu"), all_forms)
         except Exception:
             continue  # only what runs on the CPU counts
         try:
-            check(op, sample, expected, device)
+            check(op, sample, expected, device, all_forms)
         except NotEmulated as gap:
             return "unsupported", gap.feature
         except Exception as error:
@@ -111,7 +129,7 @@ def judge(op, device, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", help="operators to compare (default: all)")
-    parser.add_argument("--samples", type=int, default=5, help="samples for each operator (default: 5)")
+    parser.add_argument("--samples", type=int, default=8, help="samples for each operator (default: 8)")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take only every Nth operator")
     options = parser.parse_args()
     warnings.simplefilter("ignore")

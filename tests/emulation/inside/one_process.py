@@ -61,6 +61,7 @@ def test_portable_probes_find_the_stack():
         lambda: torch.rand_like(torch.ones(1), device=TYPE),
         lambda: torch.ones(1, device=FIRST).to(TYPE),
         lambda: nn.Linear(1, 1).to(TYPE).weight,
+        lambda: torch.ones(1).type(f"torch.{TYPE}.FloatTensor"),
         lambda: torch.ones(1).type_as(torch.ones(1, device=SECOND)),
     ],
 )
@@ -235,6 +236,24 @@ def test_memory_statistics():
     assert (torch.accelerator.memory_allocated(), vendor.memory_allocated(0)) == (before + 4096, elsewhere)
     del view
     assert (vendor.memory_allocated(), vendor.max_memory_allocated()) == (before, before + 4096)
+
+
+def test_dynamo_compiles_the_users_code_and_not_the_emulator():
+    def compute(x):
+        doubled = (x * 2).to(TYPE)
+        return doubled + len(doubled.nonzero().tolist())
+
+    graphs = []
+    compiled = torch.compile(compute, backend=lambda graph, inputs: graphs.append(graph) or graph)
+    assert compiled(torch.ones(2)).tolist() == [4, 4]
+    assert len(graphs) <= 3
+
+
+def test_writing_to_a_list_is_noticed_by_autograd():
+    y = torch.ones(1, device=TYPE, requires_grad=True).exp()
+    torch._foreach_add_([y.detach()], 1)
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        y.backward()
 
 
 def test_torchscript_still_knows_the_wrapped_functions():

@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
-from accelci.worker.emulation import devices
+from accelci.worker.emulation import devices, patching
+
+__tracebackhide__ = True  # pytest shows an error at the user's line
 
 _KEY = torch._C.DispatchKey.AutocastPrivateUse1
 # Operators that CUDA's autocast covers and that are in none of these sets run in float32.
@@ -75,6 +77,7 @@ def _run(name: str, overload: str, /, *values: Any, **keywords: Any) -> Any:
 
 
 def register(aten: Any, everything: Any) -> None:
+    patching.hide_from_dynamo(_run)
     everything.m.fallback(_KEY, torch.library.fallthrough_kernel, False)
     for full_name in torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA"):
         namespace, _, operator = full_name.partition("::")

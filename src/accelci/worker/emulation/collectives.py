@@ -18,6 +18,8 @@ from accelci.worker.call_arguments import _REDUCE_OPS, OPERATORS, tensors_in
 from accelci.worker.emulation import devices, gaps, patching
 from accelci.worker.emulation.memory import CPU, twin
 
+__tracebackhide__ = True  # pytest shows an error at the user's line
+
 _NAME = devices.VENDOR.collective
 _CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 # These work on a tensor's memory as it lies. The others copy through a buffer.
@@ -53,7 +55,8 @@ class _Backend(dist.ProcessGroupGloo):  # type: ignore[misc]
         self._claimed.add(index)
 
 
-# Each group's backend, and a group that offers the same backend for CPU tensors.
+# Each group's backend, and a group that offers it for CPU tensors. In this order the backend is freed last,
+# which releases the GIL that its threads may need before they end.
 _groups: weakref.WeakKeyDictionary[Any, tuple[_Backend, Any]] = weakref.WeakKeyDictionary()
 
 
@@ -188,6 +191,7 @@ def register(c10d: Any) -> None:
     patching.wrap(dist.ProcessGroup, "_register_backend", _register_backend)
     patching.wrap(dist.Work, "get_future", _get_future)
     patching.wrap(dist.Work, "result", _result)
+    patching.hide_from_dynamo(_Kernel.run)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that torch's own kernels for the device are replaced
         for name in OPERATORS:

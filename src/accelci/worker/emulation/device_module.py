@@ -175,3 +175,4 @@ def serve_accelerator_api() -> None:
     }
     for name, function in replacements.items():
         setattr(torch._C, f"_accelerator_{name}", function)
+    torch.accelerator.Graph = gaps.placeholder("torch.accelerator.Graph")

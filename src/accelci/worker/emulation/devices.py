@@ -10,6 +10,8 @@ import torch
 
 from accelci.worker.emulation.vendors import VENDORS, visible_devices
 
+__tracebackhide__ = True  # pytest shows an error at the user's line
+
 # torch has one slot for a device type of this kind, and `extension.install` has named it by now.
 TYPE: str = torch._C._get_privateuse1_backend_name()
 VENDOR = VENDORS[TYPE]

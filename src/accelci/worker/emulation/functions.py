@@ -5,12 +5,15 @@ Chiefly, its device guard always answers that the current device has index 0.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
 import torch.utils._device
 
 from accelci.worker.emulation import devices, gaps, patching
+
+__tracebackhide__ = True  # pytest shows an error at the user's line
 
 _FROM_DATA = ("tensor", "as_tensor", "asarray")
 _WITH_MEMORY = (torch.Tensor, torch.TypedStorage, torch.UntypedStorage)
@@ -55,6 +58,20 @@ def _create_beside(original: Any, tensor: Any, *values: Any, **keywords: Any) ->
     return _create(original, tensor, *values, **keywords)
 
 
+def _type(original: Any, tensor: Any, *values: Any, **keywords: Any) -> Any:
+    converted = original(tensor, *values, **keywords)
+    has_moved = (
+        isinstance(converted, torch.Tensor) and tensor.is_cpu and converted.device.type == devices.TYPE
+    )
+    return converted.to(devices.TYPE) if has_moved else converted
+
+
+def _lacking_on_device(feature: str, original: Any, tensor: Any, *values: Any, **keywords: Any) -> Any:
+    if tensor.device.type == devices.TYPE:
+        gaps.lacks(feature)
+    return original(tensor, *values, **keywords)
+
+
 def _compile(original: Any, backend: Any, graph: Any, inputs: list[Any], **keywords: Any) -> Any:
     if any(isinstance(value, torch.Tensor) and value.device.type == devices.TYPE for value in inputs):
         gaps.lacks("torch.compile with the backend 'inductor'")
@@ -77,6 +94,11 @@ class _Engine:
 
 def install() -> None:
     patching.wrap(torch.Tensor, "to", _to)
+    patching.wrap(torch.Tensor, "type", _type)
+    for name in ("__dlpack__", "__dlpack_device__"):
+        patching.wrap(torch.Tensor, name, functools.partial(_lacking_on_device, "DLPack"))
+    for name in ("_scatter", "_broadcast_coalesced"):  # only a CUDA build has these
+        setattr(torch._C, name, gaps.placeholder("torch.nn.DataParallel"))
     for name in ("new", "new_tensor"):
         patching.wrap(torch.Tensor, name, _create_beside)
     for name in _FROM_DATA:

@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 
 from accelci.worker.unpatched import Real
 
+__tracebackhide__ = True  # pytest shows an error at the user's line
+
 # Names a file to which every process appends a line for each gap that it meets.
 FILE_VARIABLE = "ACCELCI_EMULATION_GAPS"
 # The gaps that this process has met, also those whose error was caught or ended only a thread.

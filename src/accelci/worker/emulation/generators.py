@@ -13,6 +13,8 @@ import torch
 
 from accelci.worker.emulation import devices, patching
 
+__tracebackhide__ = True  # pytest shows an error at the user's line
+
 _CpuGenerator = torch._C.Generator
 # DTensor reads and writes a state as 8 bytes of seed and 8 of offset, as counter-based generators have it.
 _DTENSOR = "torch.distributed.tensor._random"

@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 
-from accelci.worker.emulation import devices, gaps, native_hooks, operators
+from accelci.worker.emulation import devices, gaps, native_hooks, operators, patching
 from accelci.worker.emulation.memory import CPU, adopt, block_of, follow_host, twin
+
+__tracebackhide__ = True  # pytest shows an error at the user's line
 
 _aten = torch.ops.aten
 _CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -121,7 +123,8 @@ def _any_other(operator: Any, /, *values: Any, **keywords: Any) -> Any:
 def _own_kernels() -> dict[str, Callable[..., Any]]:
     def cpu_kernel(name: str) -> Callable[..., Any]:
         packet, _, overload = name.partition(".")
-        return functools.partial(getattr(getattr(_aten, packet), overload or "default").redispatch, _CPU_KEYS)
+        operator = getattr(getattr(_aten, packet), overload or "default")
+        return functools.partial(operator._handle.redispatch_boxed, _CPU_KEYS)
 
     return {
         **{name: cpu_kernel(name) for name in _METADATA_ONLY},
@@ -156,3 +159,7 @@ def register(aten: Any, everything: Any) -> None:
         aten.impl("scaled_dot_product_attention", _attention, key)
         aten.impl("_has_compatible_shallow_copy_type", _can_swap_data, key)
     aten.impl("is_pinned", native_hooks.is_pinned, "CPU")
+    patching.hide_from_dynamo(
+        *(operators.run, _any_other, _copy, _to_copy, _set_storage, _set_empty, _lacks_layout),
+        *(_lstm_cell, _gru_cell, _attention, _can_swap_data, native_hooks.is_pinned),
+    )

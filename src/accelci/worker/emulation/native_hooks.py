@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from accelci.worker.emulation import devices
+from accelci.worker.emulation import devices, patching
 
 _DeviceType = torch._C._autograd.DeviceType
 _GUARDS = "_ZN3c104impl26device_guard_impl_registryE"  # c10::impl::device_guard_impl_registry
@@ -63,6 +63,7 @@ def _replace_method(instance: int, place: int, function: int) -> None:
 
 def register(device_module: Any) -> None:
     set_up = torch.utils.backend_registration._setup_privateuseone_for_python_backend
+    patching.hide_from_dynamo(Hooks.is_built, Hooks.is_available, Hooks.has_primary_context)
     set_up(devices.TYPE, device_module, Hooks(), Guard())
 
     # torch's own `exchangeStream` does nothing but call into Python. Autograd calls it while an exception

@@ -10,6 +10,8 @@ import torch
 from accelci.worker.emulation import devices, gaps, generators
 from accelci.worker.emulation.memory import CPU, adopt, follow_twin, twin
 
+__tracebackhide__ = True  # pytest shows an error at the user's line
+
 _Tensor = torch.Tensor
 _NUMBERS = (bool, int, float, complex)
 # The arguments that may stay on the CPU, besides tensors of no dimensions that are only read.
@@ -108,6 +110,8 @@ class Kernel:
             for tensor, on_cpu in call.written:
                 if tensor.data_ptr() != on_cpu.data_ptr() or _layout(tensor) != _layout(on_cpu):
                     follow_twin(tensor, on_cpu)
+            if self._is_for_each:  # torch leaves this to their kernels
+                torch._C._increment_version([tensor for tensor, _ in call.written])
             return call.to_device(result)
 
     def _move_to_cpu(self, call: _Call, values: list[Any], keywords: dict[str, Any]) -> None:

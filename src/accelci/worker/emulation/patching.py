@@ -6,6 +6,18 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
+__tracebackhide__ = True  # pytest shows an error at the user's line
+
+
+def hide_from_dynamo(*functions: Callable[..., Any]) -> None:
+    """Keep torch.compile from tracing these, and all that they call, when it runs an operator eagerly."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    for function in functions:
+        frames.set_code_exec_strategy(function.__code__, skip)
+
 
 def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     """Replace a function or method. `replacement` gets the original, and then the call's arguments."""

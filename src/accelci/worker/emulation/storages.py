@@ -9,6 +9,8 @@ import torch
 from accelci.worker.emulation import devices, gaps, patching
 from accelci.worker.emulation.memory import block_of, device_storage, follow_host
 
+__tracebackhide__ = True  # pytest shows an error at the user's line
+
 
 def _is_on_device(storage: Any) -> bool:
     return bool(storage.device.type == devices.TYPE)
