@@ -16,6 +16,8 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor import rand as distributed_rand
 
+from accelci.worker.emulation.gaps import NotEmulated
+
 TYPE = os.environ["ACCELCI_BACKEND"]
 NAME = {"npu": "hccl", "mlu": "cncl"}[TYPE]
 
@@ -49,6 +51,10 @@ def check_collectives(rank):
     assert got.tolist() == [6 - rank] * 2
     dist.all_gather_object(objects := [None, None], {"rank": rank})
     assert objects == [{"rank": 0}, {"rank": 1}]
+    with dist._coalescing_manager(device=mean.device):
+        dist.broadcast(got, 0)
+        dist.broadcast(share, 1)
+    assert got.tolist() == share.tolist() == [6, 6]
     dist.barrier()
 
 
@@ -65,6 +71,8 @@ def check_refusals(rank):
     ]:
         with pytest.raises((RuntimeError, ValueError), match=words):
             mistake()
+    with pytest.raises(NotEmulated, match="int16"):
+        dist.all_reduce(x.short())
     if rank:
         with pytest.raises(dist.DistBackendError, match="ranks 0 and 1"):
             dist.all_reduce(x.to(f"{TYPE}:0"))
@@ -113,7 +121,8 @@ def check_distributed_tensors(rank):
 
 def main(rank):
     torch.accelerator.set_device_index(rank)
-    dist.init_process_group(NAME, rank=rank, world_size=2)
+    dist.init_process_group(rank=rank, world_size=2)
+    assert dist.get_backend_config() == f"{TYPE}:{NAME}"
     for check in (check_collectives, check_refusals, check_training, check_distributed_tensors):
         check(rank)
     dist.destroy_process_group()

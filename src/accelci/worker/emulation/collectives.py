@@ -27,15 +27,20 @@ _ON_MEMORY = {
     *("allreduce_", "allreduce_coalesced_", "broadcast_", "reduce_", "send", "recv_", "alltoall_base_"),
     *("_allgather_base_", "_reduce_scatter_base_"),
 }
+_REDUCIBLE = {  # by gloo
+    *(torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.complex64, torch.complex128),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+}
 
 
 class _Backend(dist.ProcessGroupGloo):  # type: ignore[misc]
-    """One group's collective library. It owns the record of which devices this rank has used in the group."""
+    """One group's collective library. It owns the record of the devices that this rank has used there."""
 
     def __init__(self, store: Any, rank: int, size: int, timeout: Any) -> None:
         super().__init__(store, rank, size, timeout)
         self._store = store
         self._claimed: set[int] = set()
+        self.coalesced: list[Any] | None = None  # the works of a block of calls that is still open
 
     def name(self) -> str:
         return _NAME
@@ -64,6 +69,8 @@ def _register_backend(original: Any, group: Any, device: Any, backend_type: Any,
     original(group, device, backend_type, backend)
     ours = getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it
     if isinstance(ours, _Backend):
+        if CPU not in group._device_types:  # without a backend's name, torch expects gloo to be there
+            group._set_default_backend(backend_type)
         on_cpu = dist.ProcessGroup(ours.rank(), ours.size())
         original(on_cpu, CPU, backend_type, backend)
         _groups[group] = ours, on_cpu.boxed()
@@ -87,7 +94,7 @@ def _check_tensors(operator: str, tensors: list[Any]) -> None:
                 raise RuntimeError(f"Tensors must be contiguous in {_NAME}'s {OPERATORS[operator][0]}.")
 
 
-def _check_call(operator: str, arguments: dict[str, Any]) -> None:
+def _check_call(operator: str, arguments: dict[str, Any], dtype: Any) -> None:
     if operator == "recv_any_source_":
         raise RuntimeError(f"{_NAME} cannot receive from any source. Name the sender.")
     if "reduce_op" in arguments:
@@ -96,6 +103,8 @@ def _check_call(operator: str, arguments: dict[str, Any]) -> None:
             raise RuntimeError(f"Cannot use ReduceOp.{reduce_op} with {_NAME.upper()}")
         if reduce_op == "PREMUL_SUM":
             gaps.lacks("ReduceOp.PREMUL_SUM")
+        if dtype not in _REDUCIBLE:
+            gaps.lacks(f"reducing {dtype} in a collective")
 
 
 def _for_gloo(value: Any, is_flat: bool, as_bytes: bool) -> Any:
@@ -156,7 +165,7 @@ class _Kernel:
         backend, arguments["process_group"] = _groups[group]
         with torch._C.DisableTorchFunction(), torch._C._AutoDispatchBelowADInplaceOrView():
             tensors = [t for value in values for t in tensors_in(value) if isinstance(t, torch.Tensor)]
-            _check_call(name, arguments)
+            _check_call(name, arguments, tensors[0].dtype)
             _check_tensors(name, tensors)
             if name != "barrier":
                 backend.claim(tensors[0].get_device())
@@ -168,7 +177,27 @@ class _Kernel:
             if "tag" in arguments:
                 arguments["tag"] = 0  # the vendors ignore it
             result = _issue(self._operator, name, arguments)
+        if backend.coalesced is not None:
+            backend.coalesced.append(result[1] if isinstance(result, tuple) else result)
         return (values[0], result[1]) if isinstance(result, tuple) else result
+
+
+def _start_coalescing(original: Any, group: Any, device_type: Any) -> None:
+    if group in _groups and device_type.type == devices.TYPE:
+        _groups[group][0].coalesced = []
+    else:
+        original(group, device_type)
+
+
+def _end_coalescing(original: Any, group: Any, device_type: Any) -> Any:
+    """gloo has issued the block's calls one by one, so return the last work once the others are done."""
+    if group not in _groups or device_type.type != devices.TYPE:
+        return original(group, device_type)
+    backend = _groups[group][0]
+    works, backend.coalesced = [dist.Work.unbox(work) for work in backend.coalesced or ()], None
+    for work in works[:-1]:
+        work.wait()
+    return works[-1] if works else None
 
 
 def _on_device(value: Any) -> Any:
@@ -189,6 +218,8 @@ def register(c10d: Any) -> None:
     dist.Backend.register_backend(_NAME, _Backend, devices=[devices.TYPE])
     setattr(dist, f"is_{_NAME}_available", functools.partial(bool, True))
     patching.wrap(dist.ProcessGroup, "_register_backend", _register_backend)
+    patching.wrap(dist.ProcessGroup, "_start_coalescing", _start_coalescing)
+    patching.wrap(dist.ProcessGroup, "_end_coalescing", _end_coalescing)
     patching.wrap(dist.Work, "get_future", _get_future)
     patching.wrap(dist.Work, "result", _result)
     patching.hide_from_dynamo(_Kernel.run)
