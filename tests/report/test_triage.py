@@ -131,7 +131,9 @@ def test_a_crash_without_a_traceback_shows_that_ranks_output():
 
 
 def test_device_time_counts_every_device_of_every_attempt():
-    text = comment(job("npu", [passed(seconds=30, start=45), passed("a.py::slow", nproc=4, seconds=45)], duration=120))
+    text = comment(
+        job("npu", [passed(seconds=30, start=45), passed("a.py::slow", nproc=4, seconds=45)], duration=120)
+    )
 
     assert "| npu | 1 | 2.0 min | 8.0 | 4.0 | 50% |" in text
     assert text.index("a.py::slow") < text.index("test_a`")

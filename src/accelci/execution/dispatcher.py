@@ -1,6 +1,5 @@
 """The one owner of a job's changing state. Drivers ask it for work and tell it what happened. No I/O."""
 
-from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -24,7 +23,7 @@ from accelci.execution.scheduling.culprits import Ran
 from accelci.execution.scheduling.junit_turns import junit_turns
 from accelci.execution.scheduling.queue import TestQueue, Tests
 from accelci.execution.scheduling.scheduler import Lane, Scheduler
-from accelci.execution.scheduling.sharing import free_worker, sharing_of
+from accelci.execution.scheduling.sharing import sharing_of
 from accelci.execution.settling import Settler
 from accelci.execution.state import AttemptEnded, Grant, SuiteState
 from accelci.execution.waiting import now
@@ -53,7 +52,7 @@ class Dispatcher:
         self.capacity = max(min(limit, len(host.devices)), host.footprint(host.widest(limit)) or 0)
         self._scheduler: Scheduler[GangKind, Tests] = Scheduler(self.capacity, usable_cores())
         turns = junit_turns(request.suites, request.workspace)
-        self._queue = TestQueue(self._scheduler, host.footprint, self._recorded_seconds, turns)
+        self._queue = TestQueue(self._scheduler, host.footprint, request.recorded_seconds, turns)
         self._suites: dict[SuiteRun, SuiteState] = {}
         self._gangs: dict[Grant, GangState] = {}
         self._assignments = Assignments(self._queue, now)
@@ -119,13 +118,12 @@ class Dispatcher:
             self._drop(lane)
 
     def open_gang(self, lane: Lane[GangKind, Tests], lease: Lease, beside: Grant | None = None) -> Grant:
-        seat = self._scheduler.seat(lane, now(), self._gangs[beside].seat if beside else None)
-        workers = (each.worker for each in self._gangs if each.worker and each.kind.suite is lane.key.suite)
-        worker = free_worker(lane.key, workers, self.capacity)
-        grant = Grant(lane.key, lease, lane.scouts, self.starts_cold(lane.key.suite), worker)
-        self._gangs[grant] = GangState(seat, deque(seat.unit.work if seat.unit else ()), now())
-        for gang in (gangs := self._gangs_of(lane.key.suite)):
-            gang.had_company |= len(gangs) > 1 and not lane.key.experiment
+        run, suite = lane.key.suite, self._suites[lane.key.suite]
+        others = self._gangs_of(run)
+        gang = self._assignments.open(lane, self._gangs[beside] if beside else None, others)
+        only = gang.narrow(suite.collection.narrowing, lambda: self._recorder.open_tests)
+        grant = Grant(lane.key, lease, lane.scouts, suite.is_cold, gang.worker, only)
+        self._gangs[grant] = gang
         self.fixed_ports.gang_opened(lane.key)
         log.debug("start %r on %s%s", lane.key, [d.id for d in lease.devices], " to collect" * lane.scouts)
         return grant
@@ -185,8 +183,8 @@ class Dispatcher:
 
     # For drivers, as a gang starts.
 
-    def known_digests(self, suite: SuiteRun) -> tuple[str, ...]:
-        return self._suites[suite].collection.digests
+    def collection_of(self, suite: SuiteRun) -> SuiteCollection:
+        return self._suites[suite].collection
 
     def collected(self, grant: Grant, ranks: Sequence[Collection]) -> None:
         """Take in a gang's collection. One that was started to collect goes on to run tests."""
@@ -231,8 +229,7 @@ class Dispatcher:
 
     def share_with_fewer(self, grant: Grant) -> None:
         """Put fewer gangs on each lease, since this one had no memory left to start in."""
-        seat = self._gangs[grant].seat
-        seat.lane.share = max(1, min(seat.lane.share, len(seat.hold.seats)) - 1)
+        self._scheduler.share_less(self._gangs[grant].seat)
         cause = (
             f"A process of suite '{grant.kind.suite.name}' ran out of memory as it started on shared devices."
         )
@@ -376,11 +373,6 @@ class Dispatcher:
     def devices_failed(self, devices: Iterable[tuple[Device, str]]) -> None:
         for device, reason in devices:
             self._host.mark_unfit(device, reason)
-
-    def _recorded_seconds(self, test: Test) -> float | None:
-        return self._request.timings.get(
-            self._request.job.target, test.kind.suite.name, test.name, test.kind.nproc
-        )
 
     def _enter(self, run: SuiteRun, found: Iterable[Found]) -> None:
         tests = []

@@ -10,7 +10,7 @@ from accelci.execution.scheduling.collection import SuiteCollection
 from accelci.execution.scheduling.culprits import Ran
 from accelci.host.leases import Lease
 from accelci.results import Attempt, Case
-from accelci.worker.protocol import PytestOptions, Scope, Worker
+from accelci.worker.protocol import OnlyFiles, PytestOptions, Scope, Worker
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,7 @@ class Grant:
     scouts: bool  # it is started to collect, and may then go on to run tests
     cold: bool
     worker: Worker | None = None  # for a process that runs unmarked tests
+    only: OnlyFiles | None = None  # the files that it collects, if not all
 
 
 class AttemptEnded(NamedTuple):

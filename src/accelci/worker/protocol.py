@@ -199,6 +199,14 @@ class Worker:
 
 
 @dataclass
+class OnlyFiles:
+    """The files that a process collects. It still imports the suite's others, unless they are inert."""
+
+    files: dict[str, str]  # each with the one whose tests follow in the whole suite, if any
+    inert: tuple[str, ...]
+
+
+@dataclass
 class RunPytest(Message):
     """Start pytest, answer with `Collection`, then obey `RunTest` until `EndSession`."""
 
@@ -218,6 +226,7 @@ class RunPytest(Message):
     serialise_reports: bool = False
     owns_basetemp: bool = True  # otherwise the pytest that started accelci has cleared `--basetemp`
     known_digests: tuple[str, ...] = ()
+    only: Optional[OnlyFiles] = None
 
 
 @dataclass
@@ -293,6 +302,7 @@ class PytestOptions:
 
     maxfail: int = 0
     writes_reports: bool = False
+    reports_need_conftest: bool = True
     has_last_failed: bool = False
     fail_on_flaky: bool = False
     max_reruns: Optional[int] = None  # for the whole suite
@@ -315,6 +325,8 @@ class Collection(Message):
     ] = ()  # those that a test module or conftest read, and not a library's import
     ran_children: bool = False  # which may have read any variable
     pid: int = 0
+    # Whose import changes nothing for other files. None if every process must collect the whole suite.
+    inert_files: Optional[tuple[str, ...]] = None
 
 
 # One test: RunTest, any Reports, BodyEnded, NextTest, any Reports, TestEnded.

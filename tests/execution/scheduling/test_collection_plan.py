@@ -1,5 +1,7 @@
 """Which processes collect a suite."""
 
+import dataclasses
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +9,7 @@ from support.work import suite_run
 
 from accelci.execution.model.work import Role
 from accelci.execution.scheduling.collection_plan import CollectionPlan, View
-from accelci.worker.protocol import Collection, PytestOptions
+from accelci.worker.protocol import Collection, Item, PytestOptions
 
 SINGLE, ONLY, AS_RANK = Role.PYTEST_SINGLE, Role.COLLECT_ONLY, Role.COLLECT_AS_RANK
 
@@ -63,6 +65,13 @@ def test_a_suite_without_marked_tests_is_searched_only_if_its_own_modules_look_f
 def test_a_suite_that_sets_rank_variables_itself_and_marks_nothing_is_collected_once():
     plan = CollectionPlan(suite_run(nproc=[2], env={"WORLD_SIZE": "2"}), 4, True)
     assert planned(plan, view("WORLD_SIZE", own_variables=["WORLD_SIZE"])) == [(SINGLE, 2)]
+
+
+def test_a_project_with_no_sign_of_markers_is_collected_once_unless_one_turns_up():
+    plan = CollectionPlan(dataclasses.replace(suite_run(nproc=[2]), may_use_markers=False), 4, False)
+    looks = Collection("", [], PytestOptions(), variables=("RANK",), own_variables=("RANK",))
+    assert planned(plan, View.of({}, [looks])) == [(SINGLE, 2)]
+    assert (AS_RANK, 4) in planned(plan, View.of({"a.py::a": Item("a.py::a", 2)}, [looks]), {2})
 
 
 def test_a_suite_that_waits_for_peers_is_collected_by_whole_gangs():

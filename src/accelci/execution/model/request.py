@@ -14,10 +14,11 @@ from accelci.config.digests import suite_digests
 from accelci.config.model import DEFAULT_JOB_TIMEOUT, DEFAULT_LEASE_TIMEOUT, Config, Suite, Target
 from accelci.errors import UsageError, suggest
 from accelci.execution.model.arguments import split_arguments
+from accelci.execution.model.marker_use import may_use_markers
 from accelci.execution.model.selection import Selection
-from accelci.execution.model.work import SuiteRun
+from accelci.execution.model.work import SuiteRun, Test
 from accelci.host.devices import local_devices
-from accelci.host.environment import axis_variables, changed, for_tests
+from accelci.host.environment import axis_variables, changed, for_tests, python_path
 from accelci.job import JobSpec
 from accelci.known_failures import KnownFailures
 from accelci.shards import ShardFilter
@@ -47,6 +48,9 @@ class Request:
     definitions: dict[str, str] = field(default_factory=dict)  # of the suites
     selection: Selection = field(default_factory=Selection)
     known_failures: KnownFailures = field(default_factory=KnownFailures)
+
+    def recorded_seconds(self, test: Test) -> float | None:
+        return self.timings.get(self.job.target, test.kind.suite.name, test.name, test.kind.nproc)
 
 
 def local_target(config: Config, env: Environment) -> tuple[str, Target]:
@@ -92,7 +96,12 @@ def with_arguments(request: Request, env: Environment) -> list[SuiteRun]:
             return run
         directory = request.workspace / suite.working_directory
         known = changed({**env, "ACCELCI_BACKEND": request.backend.stack.name}, suite.env)
-        return dataclasses.replace(run, arguments=split_arguments(run.name, suite.command, known, directory))
+        arguments = split_arguments(run.name, suite.command, known, directory)
+        has_unmarked = suite.kind == "pytest" and suite.nproc
+        may_mark = not has_unmarked or may_use_markers(
+            request.workspace, directory, [*arguments, *python_path(known)]
+        )
+        return dataclasses.replace(run, arguments=arguments, may_use_markers=may_mark)
 
     return list(map(completed, request.suites))
 

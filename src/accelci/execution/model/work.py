@@ -29,6 +29,7 @@ class SuiteRun:
     arguments: list[str]
     # Under plain pytest, which has collected, runs the unmarked tests itself, and wants every report.
     for_pytest: bool = False
+    may_use_markers: bool = True  # otherwise no source file of the project shows a sign of them
     # For plugins that shuffle tests, which must do so alike in every process.
     seed: int = field(default_factory=lambda: int.from_bytes(os.urandom(4), "big"))
     id: str = field(default_factory=lambda: os.urandom(16).hex())
@@ -72,6 +73,11 @@ class GangKind(NamedTuple):
     def joins_group(self) -> bool:
         """Whether accelci binds each rank's device and sets up the process group."""
         return self.role is Role.PYTEST_RANKS and not self.own_group
+
+    @property
+    def collects_as(self) -> "GangKind":
+        """The kind that stands for all which find the same tests."""
+        return GangKind(self.suite, Role.PYTEST_SINGLE if self.as_workers else self.role, self.nproc)
 
     def __repr__(self) -> str:
         flags = [name for name in self._field_defaults if getattr(self, name)]

@@ -2,14 +2,16 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from accelci.execution.model.work import GangKind, Test
 from accelci.execution.scheduling.culprits import Ran
+from accelci.execution.scheduling.narrowing import Narrowing
 from accelci.execution.scheduling.queue import TestQueue, Tests
-from accelci.execution.scheduling.scheduler import Seat
-from accelci.worker.protocol import Collection, Scope
+from accelci.execution.scheduling.scheduler import Lane, Seat
+from accelci.execution.scheduling.sharing import free_worker
+from accelci.worker.protocol import Collection, OnlyFiles, Scope, Worker
 
 
 @dataclass
@@ -19,13 +21,23 @@ class GangState:
     seat: Seat[GangKind, Tests]
     claimed: deque[Test]
     started: float
+    worker: Worker | None = None  # for a process that runs unmarked tests
     collections: Sequence[Collection] = ()  # one per rank
+    only: OnlyFiles | None = None  # that it collects
     running: Test | None = None
     history: list[Ran] = field(default_factory=list)
     open_scope: Scope = Scope.NONE
     dependencies_sent: int = 0
     is_leaving: bool = False
     had_company: bool = False  # another gang of its suite has run beside it
+
+    def narrow(self, narrowing: Narrowing, open_tests: Callable[[], Iterable[Test]]) -> OnlyFiles | None:
+        """Choose the files that the gang collects: those of every test that may yet come to it."""
+        kind = self.seat.lane.key
+        if narrowing.is_possible(kind) and not self.seat.lane.scouts:
+            later = [test for test in open_tests() if test.kind == kind] if kind.reusable else []
+            self.only = narrowing.only(kind, {test.file for test in (*self.claimed, *later)})
+        return self.only
 
     def in_unit(self, test: Test) -> list[Test]:
         """Return the tests of this one's unit that the gang has just run."""
@@ -47,6 +59,19 @@ class Assignments:
         self._queue = queue
         self._clock = clock
 
+    def open(
+        self, lane: Lane[GangKind, Tests], beside: GangState | None, others: Sequence[GangState]
+    ) -> GangState:
+        """Give a new gang its first unit. It shares the devices of `beside`; `others` are of its suite."""
+        scheduler = self._queue.scheduler
+        seat = scheduler.seat(lane, self._clock(), beside.seat if beside else None)
+        worker = free_worker(lane.key, (other.worker for other in others if other.worker), scheduler.capacity)
+        gang = GangState(seat, deque(seat.unit.work if seat.unit else ()), self._clock(), worker)
+        if others and not lane.key.experiment:
+            for each in (gang, *others):
+                each.had_company = True
+        return gang
+
     def claim(self, gang: GangState, must_make_way: bool) -> Test | None:
         """Return the gang's next test, from a new unit if need be. None if it should end."""
         if not gang.claimed and not gang.is_leaving:
@@ -58,7 +83,7 @@ class Assignments:
         # A chain can be a whole suite, so it makes way where other work would.
         if must_make_way and test and last and (test.kind.has_ranks or test.file != last.file):
             return None
-        return test
+        return None if test and gang.only and test.file not in gang.only.files else test
 
     def run_again(self, gang: GangState, test: Test, alone: bool = False) -> None:
         """End the gang, and queue a test after those of its unit, whose leftovers it may need or fail for."""

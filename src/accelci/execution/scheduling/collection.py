@@ -13,8 +13,9 @@ from accelci.execution.diagnosis.tracking import MergedOutcome
 from accelci.execution.model.selection import Selection
 from accelci.execution.model.work import GangKind, Reruns, Role, Test
 from accelci.execution.scheduling.collection_plan import CollectionPlan, View
+from accelci.execution.scheduling.narrowing import Narrowing
 from accelci.execution.scheduling.order import DeclaredOrder, merge_orders
-from accelci.execution.scheduling.sharing import dist_mode, part_of, splits_classes
+from accelci.execution.scheduling.sharing import asks_for_each_worker, dist_mode, part_of, splits_classes
 from accelci.node_ids import is_within
 from accelci.results import Case, CaseKind, Collected, Failure, FailureKind, Outcome, Tally, case_key
 from accelci.worker.protocol import Collection, CollectionProblem, Item
@@ -45,6 +46,7 @@ class SuiteCollection:
 
     def __init__(self, plan: CollectionPlan, job: JobFacts) -> None:
         self.matched: set[str] = set()  # values of --test
+        self.narrowing = Narrowing()
         self._plan = plan
         self._job = job
         self._suite = plan.suite
@@ -63,7 +65,8 @@ class SuiteCollection:
         self._widths_with_work: set[int] = set()
         self._skips: dict[str, tuple[str, bool]] = {}  # the reason, and whether unmarked tests were skipped
         self._narrow_errors: list[CollectionProblem] = []  # of speculative collections
-        self._has_errors = self._on_each_worker = False
+        self._has_errors = False
+        self._on_each_worker = asks_for_each_worker(plan.suite.arguments)  # until pytest has said
         self._dist = "loadfile"
 
     @property
@@ -95,7 +98,7 @@ class SuiteCollection:
         """Return the collections that have become necessary since the last call."""
         kinds = [kind for kind in self._required() if kind not in self._views and kind not in self._requested]
         self._requested.update(kinds)
-        return kinds
+        return list(map(self._as_run, kinds))
 
     def replan(self, widest: int | None = None, needs_peers: bool = False) -> list[Found]:
         plan = self._plan
@@ -123,10 +126,14 @@ class SuiteCollection:
             return []
         if ranks and ranks[0].options.each is not None:
             self._stand_in_for_workers(ranks[0].options.each)
+        elif kind.as_workers and kind.collects_as not in self._views:  # a later option has overruled it
+            self._on_each_worker = False
+            self._requested.discard(kind.collects_as)
+            return []
         elif ranks:
             self._dist = dist_mode(self._suite.config, ranks[0].options)
             self._order.splits_files = splits_classes(self._dist)
-        kind = kind._replace(fresh=False, own_group=False, alone=False)
+        kind = kind.collects_as
         is_speculative = self.is_speculative(kind)
         problems = [problem for rank in ranks for problem in rank.problems]
         if is_speculative:
@@ -143,6 +150,8 @@ class SuiteCollection:
             }
             self._views[kind] = View.of(items, ranks)
             self._unplaced.append(kind)
+            if not is_speculative:
+                self.narrowing.learn(kind, items.values(), ranks)
         return [*found, *self._place()]
 
     def absence(self, test: Test, ranks: Sequence[Collection]) -> MergedOutcome | None:
@@ -252,10 +261,14 @@ class SuiteCollection:
             # No gang collects at a width that the target lacks, so any finder speaks for that.
             if count > self._job.limit or (finder.role, finder.nproc) == (Role.PYTEST_SINGLE, count):
                 self._unmarked.add(item.name)
-                kind = GangKind(self._suite, Role.PYTEST_SINGLE, count, item.fresh)
-                if self._on_each_worker:
-                    kind = kind._replace(role=Role.PYTEST_RANKS, own_group=True, as_workers=True)
+                kind = self._as_run(GangKind(self._suite, Role.PYTEST_SINGLE, count, item.fresh))
                 yield from self._admit(item, kind, number * _POSITIONS_PER_WIDTH)
+
+    def _as_run(self, kind: GangKind) -> GangKind:
+        """Under `--dist=each`, ranks take the place of the one process."""
+        if self._on_each_worker and kind.role is Role.PYTEST_SINGLE:
+            return kind._replace(role=Role.PYTEST_RANKS, own_group=True, as_workers=True)
+        return kind
 
     def _admit(self, item: Item, kind: GangKind, offset: int) -> Iterator[Found]:
         for name in itertools.chain(*item.backends):

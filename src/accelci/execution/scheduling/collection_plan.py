@@ -1,7 +1,8 @@
 """Which processes must collect a pytest suite, so that no test stays hidden. Pure.
 
 A module may define its tests by the devices that it sees, or by torchrun's variables. The plan follows from
-the config and from what earlier collections looked at, never from source text or recorded durations.
+the config, from what earlier collections looked at, and from whether the project uses markers at all. It
+never depends on recorded durations.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -26,6 +27,7 @@ class View(NamedTuple):
     read_device_variables: bool = False
     tests_read_rank_variables: bool = False  # themselves, and not only a library as it was imported
     counted_devices: bool = False  # for certain
+    has_marked: bool = False
 
     @classmethod
     def of(cls, items: Mapping[str, protocol.Item], ranks: Sequence[protocol.Collection]) -> "View":
@@ -37,6 +39,7 @@ class View(NamedTuple):
             any(rank.ran_children for rank in ranks) or not variables.isdisjoint(_DEVICE_VARIABLES),
             any(rank.own_variables for rank in ranks),
             not variables.isdisjoint((*_DEVICE_VARIABLES, *_MASK_VARIABLES)),
+            any(item.nproc for item in items.values()),
         )
 
 
@@ -61,6 +64,8 @@ class CollectionPlan(NamedTuple):
         widths = [count for count in suite.config.nproc if count <= self.widest]
         kinds = [GangKind(suite, Role.PYTEST_SINGLE, count) for count in widths]
         seen = [views[kind] for kind in kinds] if views.keys() >= set(kinds) else []
+        if kinds and not self._may_have_marked(seen):
+            return kinds
         as_rank = any(map(self._may_differ_on_a_rank, seen))
         # A collection as a rank sees every device too, so on its own it is enough.
         counted = not self.is_virtual or (not as_rank and any(view.read_device_variables for view in seen))
@@ -69,17 +74,21 @@ class CollectionPlan(NamedTuple):
             as_rank |= self._may_differ_on_a_rank(views.get(wide, View()))
         return [*kinds, self._as_rank(self.widest)] if as_rank else kinds
 
+    def _may_have_marked(self, views: Iterable[View]) -> bool:
+        return self.suite.may_use_markers or any(view.has_marked for view in views)
+
     def _may_differ_on_a_rank(self, view: View) -> bool:
         """A suite that sets torchrun's variables itself, and marks no test, starts its own ranks."""
         unset = [name for name in view.read_rank_variables if self.suite.config.env.get(name) is None]
-        return bool(unset or (view.read_rank_variables and any(item.nproc for item in view.items.values())))
+        return bool(unset or (view.read_rank_variables and view.has_marked))
 
     def narrower(self, views: Mapping[GangKind, View], marked_widths: Collection[int]) -> list[GangKind]:
         """Return the collections that look for tests which exist only at their own, smaller width."""
         wide = [views[kind] for kind in self.survey(views) if kind.nproc == self.widest]
         counts: Iterable[int] = range(1, self.widest)
         if self.suite.config.nproc and not marked_widths:  # it shows no sign of marked tests
-            counts = counts if any(view.tests_read_rank_variables for view in wide) else ()
+            looked = any(view.tests_read_rank_variables for view in wide)
+            counts = counts if looked and self.suite.may_use_markers else ()
         elif not any(view.has_skipped_module or view.read_rank_variables for view in wide):
             # Most suites count devices for `skipif`, so that alone earns only the usual widths.
             counted = any(view.counted_devices for view in wide)

@@ -200,6 +200,10 @@ class Scheduler(Generic[K, W]):
         self.seats.append(seat)
         return seat
 
+    def share_less(self, seat: Seat[K, W]) -> None:
+        """Allow the gang's lane fewer gangs on the same devices than this one has met."""
+        seat.lane.share = max(1, min(seat.lane.share, len(seat.hold.seats)) - 1)
+
     def reseat(self, seat: Seat[K, W], lane: Lane[K, W]) -> None:
         """Move a gang that has no work to another lane of its width."""
         seat.lane.seats.remove(seat)

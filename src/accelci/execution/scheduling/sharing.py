@@ -1,7 +1,7 @@
 """How a suite's tests share devices, from its `share` and from pytest-xdist's options. Pure."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from accelci.config.model import Suite
@@ -30,6 +30,11 @@ def dist_mode(suite: Suite, options: PytestOptions) -> str:
     """Return the mode by which the suite's unmarked tests are handed out."""
     is_shared = suite.spread and (options.workers or (suite.share or 1) > 1)
     return (options.dist or "load") if is_shared else "loadfile"
+
+
+def asks_for_each_worker(arguments: Sequence[str]) -> bool:
+    """Whether these name `--dist=each`. Knowing that early spares a collection by a single process."""
+    return "--dist=each" in arguments or ("--dist", "each") in itertools.pairwise(arguments)
 
 
 def splits_classes(mode: str) -> bool:

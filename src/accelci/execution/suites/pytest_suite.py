@@ -58,7 +58,8 @@ class PytestDriver(Driver):
             isolated=suite.config.isolate == "test",
             serialise_reports=suite.for_pytest,
             owns_basetemp=not suite.for_pytest,
-            known_digests=self._dispatcher.known_digests(suite),
+            known_digests=() if self.grant.only else self._dispatcher.collection_of(suite).digests,
+            only=self.grant.only,
         )
 
     @property
@@ -84,6 +85,8 @@ class PytestDriver(Driver):
             dispatcher.share_with_fewer(grant)
         elif tracker.device_fault:
             await self._blame_tests_or_host(*tracker.device_fault, tracker.start)
+        elif self._differs_from_whole(tracker):
+            dispatcher.collection_of(self._suite).narrowing.give_up()
         elif not tracker.succeeded:
             merged = await outcome_of(gang, tracker, self._launcher.workspace)
             attempt = with_printed_causes(self._attempt(merged, gang, tracker.start))
@@ -101,6 +104,12 @@ class PytestDriver(Driver):
             dispatcher.collected(grant, [tracker.collections[rank] for rank in range(gang.size)])
             return True
         return False
+
+    def _differs_from_whole(self, tracker: StartTracker) -> bool:
+        """Whether collecting only some files has failed, or found other tests in them."""
+        only, narrowing = self.grant.only, self._dispatcher.collection_of(self._suite).narrowing
+        ranks = tracker.collections.values()
+        return only is not None and not (tracker.succeeded and narrowing.confirms(self._kind, only, ranks))
 
     def _ran_out_of_memory_sharing(self, attempt: Attempt, tracker: Tracker) -> bool:
         """Whether the gangs on the same devices may have taken the memory that this one lacked."""

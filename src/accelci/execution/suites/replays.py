@@ -11,7 +11,7 @@ from accelci.execution.model.work import SuiteRun
 from accelci.execution.suites.watching import attempt_of, listen, outcome_of, with_printed_causes
 from accelci.execution.waiting import now
 from accelci.report.text import failure_text
-from accelci.results import FAILING, RAN, Outcome
+from accelci.results import FAILING, RAN, Attempt, Outcome
 from accelci.worker.codec import Encoder
 from accelci.worker.protocol import MergedResult, WriteReports
 
@@ -39,6 +39,7 @@ class Spool:
 
     def __init__(self, suite: SuiteRun, directory: Path) -> None:
         self._suite = suite
+        self._title = f"{suite.name}: pytest's reports"
         self._file: IO[bytes] = (directory / f"spool-{suite.name}").open("wb")
         self._encoder = Encoder(exact=False)
         self._count = 0
@@ -58,22 +59,35 @@ class Spool:
         suite, options = self._suite, dispatcher.options_of(self._suite)
         if not (options.writes_reports or options.has_last_failed or self._has_failures):
             return
-        title = f"{suite.name}: pytest's reports"
+        attempt = None
+        if not options.reports_need_conftest:  # which may take seconds to import
+            attempt, printed = await self._write_reports(["--noconftest"], dispatcher, launcher)
+        if attempt is None or attempt.failures:  # the arguments may use an option that it defines
+            attempt, printed = await self._write_reports([], dispatcher, launcher)
+        # Without reports to write, it only refreshes the cache for --lf. The ranks ran the same hooks.
+        if options.writes_reports and attempt.failures:
+            dispatcher.phase_failed(suite, "(pytest reports)", attempt)
+        elif options.writes_reports:
+            dispatcher.announce(Printed(self._title, printed))
+
+    async def _write_reports(
+        self, options: list[str], dispatcher: Dispatcher, launcher: Launcher
+    ) -> tuple[Attempt, str]:
+        """Run pytest on the spool. Returns how that went, and what it printed."""
+        suite = self._suite
         async with launcher.gang(
-            GangSpec(suite.name, title, suite.config, cold=dispatcher.starts_cold(suite)), None
+            GangSpec(suite.name, self._title, suite.config, cold=dispatcher.starts_cold(suite)), None
         ) as gang:
             printed = bytearray()
             gang.logs[0].echo = printed.extend
             coverage = str(launcher.coverage_directory(suite.name))
             gang.send(
-                WriteReports(suite.arguments, str(gang.scratch), coverage, self._file.name, self._count)
+                WriteReports(
+                    [*options, *suite.arguments], str(gang.scratch), coverage, self._file.name, self._count
+                )
             )
             tracker = ExitTracker(1, False, now(), max(suite.config.timeout, launcher.timeout))
             await listen(gang, tracker)
             merged = await outcome_of(gang, tracker, launcher.workspace)
             attempt = with_printed_causes(attempt_of(merged, gang, None, tracker.start, dispatcher.job_start))
-        # Without reports to write, it only refreshes the cache for --lf. The ranks ran the same hooks.
-        if options.writes_reports and attempt.failures:
-            dispatcher.phase_failed(suite, "(pytest reports)", attempt)
-        elif options.writes_reports:
-            dispatcher.announce(Printed(title, printed.decode(errors="replace")))
+        return attempt, printed.decode(errors="replace")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,22 @@ class _SysWithCache:
 
 def cache_rewritten_modules_in(directory: Path) -> None:
     vars(rewrite)["sys"] = _SysWithCache(directory)
+
+
+@contextlib.contextmanager
+def executing_tests_with(execute: Callable[..., None]) -> Iterator[None]:
+    """Have the assertion rewriter run each module through `execute`, in place of `exec`."""
+    vars(rewrite)["exec"] = execute
+    try:
+        yield
+    finally:
+        vars(rewrite).pop("exec", None)
+
+
+def package_of(plugin: object) -> str:
+    """Name the top-level package that defines a plugin or one of its hooks."""
+    name = plugin.__name__ if isinstance(plugin, type(sys)) else getattr(plugin, "__module__", "")
+    return str(name).partition(".")[0]
 
 
 def is_importing_tests() -> bool:

@@ -15,7 +15,9 @@ from accelci.worker import protocol, runtime, uncaught
 from accelci.worker.channel import Channel
 from accelci.worker.process.shadowing import PathWatch
 from accelci.worker.pytest_side import compat, listing, third_party
+from accelci.worker.pytest_side.conftest_reports import ConftestReports
 from accelci.worker.pytest_side.loop import TestLoop
+from accelci.worker.pytest_side.narrowing import Narrowing
 from accelci.worker.pytest_side.options import run_pytest
 from accelci.worker.pytest_side.plugin import PLACE, Place
 from accelci.worker.pytest_side.reports import describe_collection
@@ -43,20 +45,20 @@ def run(task: protocol.RunPytest, channel: Channel, path_watch: PathWatch) -> in
     }
     os.environ["COVERAGE_FILE"] = f"{task.coverage}/{os.urandom(8).hex()}"
     Path(task.coverage).mkdir(exist_ok=True)
-    xdist = StandIn(task)
-    folders = TempFolders(task, xdist, rank)
-    plugins = [xdist, folders, Driver(task, channel, path_watch, rank, xdist)]
-    return run_pytest(task.args, task.scratch, options, plugins, [xdist.read_options, folders.read_options])
+    driver = Driver(task, channel, path_watch, rank)
+    readers = (driver.xdist, TempFolders(task, driver.xdist, rank), driver.conftest_reports)
+    plugins = [*readers, driver.narrowing, driver]
+    return run_pytest(task.args, task.scratch, options, plugins, [each.read_options for each in readers])
 
 
 class Driver:
     """The plugin that sets up a rank's session and reports its collection. `TestLoop` runs the tests."""
 
-    def __init__(
-        self, task: protocol.RunPytest, channel: Channel, path_watch: PathWatch, rank: int, xdist: StandIn
-    ) -> None:
+    def __init__(self, task: protocol.RunPytest, channel: Channel, path_watch: PathWatch, rank: int) -> None:
+        self.xdist = StandIn(task)
+        self.narrowing = Narrowing(task.only)
+        self.conftest_reports = ConftestReports()
         self._task = task
-        self._xdist = xdist
         self._channel = channel
         self._path_watch = path_watch
         self._rank = rank
@@ -85,7 +87,7 @@ class Driver:
         self._options = options = listing.describe_options(config)
         # The supervisor acts on these, since it sees the results of every process.
         options.maxfail, config.option.maxfail = config.option.maxfail or 0, 0
-        options.each, options.workers, options.dist = self._xdist.wanted
+        options.each, options.workers, options.dist = self.xdist.wanted
         if options.fail_on_flaky:
             config.option.fail_on_flaky = False
         for name in _REPORT_FILES:
@@ -138,7 +140,9 @@ class Driver:
         self._config.pluginmanager.register(self._loop)
         import_errors = sum(problem.error is not None for problem in self._problems)
         serialise = self._task.serialise_reports or self._options.writes_reports
-        self._loop.run(session, items, self._task, serialise, import_errors)
+        self._loop.run(
+            session, items, self._task, serialise, import_errors, self.narrowing.successors(session.items)
+        )
         return True
 
     def _join_group(self) -> None:
@@ -155,6 +159,7 @@ class Driver:
         digest = hashlib.sha256(ascii([list(vars(item).values()) for item in described]).encode()).hexdigest()
         cache = getattr(self._config, "cache", None)
         self._options.has_last_failed = bool(cache and cache.get("cache/lastfailed", {}))
+        self._options.reports_need_conftest = self.conftest_reports.are_needed
         return protocol.Collection(
             digest=digest,
             items=None if digest in self._task.known_digests else described,
@@ -164,6 +169,7 @@ class Driver:
             own_variables=tuple(sorted(self._own_variables)),
             ran_children=resource.getrusage(resource.RUSAGE_CHILDREN) != self._children,
             pid=Real.getpid(),
+            inert_files=self.narrowing.inert_files(self._config, any(item.order_keys for item in described)),
         )
 
     def _switch_off_plugins(self) -> None:

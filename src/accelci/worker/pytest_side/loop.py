@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,12 +60,13 @@ class TestLoop:
         task: protocol.RunPytest,
         serialise: bool,
         import_errors: int,
+        successors: Mapping[int, object],
     ) -> None:
         self._items, self._serialise = items, serialise
         self._devices, self._settings = Devices(task.stack), Settings()
         self._garbage = Garbage(self._devices)
         self._group = runtime.default_group() if task.join_group else None
-        self._teardown = Teardown(session)
+        self._teardown = Teardown(session, successors)
         self._argv = OwnArgv(session.config, task)
         compat.choose_next_item_late(self._choose_next_item)
         while isinstance(order := self._channel.receive(), protocol.RunTest):
@@ -159,7 +160,7 @@ class TestLoop:
         """Save after each test, since the process may be killed during a later one."""
         if coverage := third_party.coverage_plugin(config):
             try:
-                coverage.cov_controller.cov.save()
+                third_party.save_coverage(coverage)
             except Exception as error:
                 # A wider fixture has patched what it needs. The session's end saves too.
                 print_error(f"accelci: coverage was not saved after this test: {error!r}")

@@ -83,6 +83,8 @@ class _Replayer:
                     if isinstance(result, MergedResult) and (result.outcome == "failed") == failed:
                         replay(session.config, result)
         adopt_coverage(session.config, Path(self._task.coverage))
+        if coverage := third_party.coverage_plugin(session.config):
+            third_party.expect_no_coverage(coverage)
         self._session, self.failures = session, session.testsfailed
         return True
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pytest
@@ -34,10 +34,11 @@ _OF_PYTEST = (
 class Teardown:
     """Stands in for pytest's teardown. It owns what it has learnt of the wide fixtures in this process."""
 
-    def __init__(self, session: pytest.Session) -> None:
+    def __init__(self, session: pytest.Session, successors: Mapping[int, object]) -> None:
+        """`successors` has what plain pytest would run after each item, by its `id`."""
         self._item: pytest.Item | None = None
         self._items = session.items
-        self._successors = dict(zip(map(id, session.items), session.items[1:]))
+        self._successors = successors
         self._end_all_but = compat.replace_teardown(session, self._within_test)
         # Parametrised fixtures, with whether each has seen only the tests that it would in plain pytest.
         self._in_order: dict[Any, bool] = {}

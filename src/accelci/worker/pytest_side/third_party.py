@@ -36,6 +36,21 @@ def coverage_plugin(config: pytest.Config) -> Any:
     return plugin if getattr(plugin, "cov_controller", None) else None
 
 
+def save_coverage(plugin: Any) -> None:
+    """Write what has been measured. The search for files that never ran is left to the session's end."""
+    coverage = plugin.cov_controller.cov
+    vars(coverage)["_post_save_work"] = lambda: None
+    try:
+        coverage.save()
+    finally:
+        del vars(coverage)["_post_save_work"]
+
+
+def expect_no_coverage(plugin: Any) -> None:
+    """Keep a process that runs no test from warning that it has measured nothing."""
+    vars(plugin.cov_controller.cov).update(_warn_no_data=False, _warn_unimported_source=False)
+
+
 def share_seed(options: Any, seed: int) -> None:
     """Give pytest-randomly and pytest-random-order one seed in every process, unless the user has."""
     if getattr(options, "randomly_seed", None) == "default":
