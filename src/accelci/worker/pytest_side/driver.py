@@ -69,8 +69,11 @@ class Driver:
         self._noting = contextlib.ExitStack()
         self._variables: set[str] = set()
         self._own_variables: set[str] = set()
-        self._noting.enter_context(noting_variables(self._note_variable))
         self._children = resource.getrusage(resource.RUSAGE_CHILDREN)
+
+    def pytest_addoption(self) -> None:
+        """Note look-ups from here on: after accelci's own, and before any of the user's plugins is loaded."""
+        self._noting.enter_context(noting_variables(self._note_variable))
 
     def _note_variable(self, name: str) -> None:
         self._variables.add(name)
