@@ -208,11 +208,15 @@ class FakeLauncher:
     """Starts real `Gang` objects, and checks that no device has two leases, and no port two gangs."""
 
     timeout = 2 * TIMEOUT
+    new_mask_seconds = 0.0
     stack = backends.load("cpu").stack
 
     def __init__(self, job, folder, recorder):
         self.job, self.workspace, self.scratch, self.recorder = job, folder, folder, recorder
         self.tasks = []
+
+    def prepare(self, config, devices):
+        pass
 
     def coverage_directory(self, suite):
         return self.scratch

@@ -44,6 +44,7 @@ class Dispatcher:
     def __init__(self, request: Request, host: Host, recorder: ResultRecorder) -> None:
         self.job_start = recorder.origin
         self.known_failures = request.known_failures
+        self.likely_width = request.likely_width
         self._request = request
         self._host = host
         self._recorder = recorder
@@ -93,7 +94,7 @@ class Dispatcher:
     def failures_awaiting_health(self) -> int:
         return len(self._settler.pending)
 
-    def next_lane(self) -> Lane[GangKind, Tests] | None:
+    def next_lane(self, new_mask_seconds: float) -> Lane[GangKind, Tests] | None:
         """Return the lane that should get a gang now, after dropping the work that can no longer run."""
         self._drop_impossible_work()
         if self._investigator.is_waiting and not (
@@ -101,6 +102,7 @@ class Dispatcher:
         ):
             self._investigator.start(now() - self.job_start, self.capacity)
             self._drop_impossible_work()
+        self._scheduler.new_mask_seconds = new_mask_seconds
         return self._scheduler.next_lane(now())
 
     def next_to_share(self) -> tuple[Lane[GangKind, Tests], Grant] | None:

@@ -18,6 +18,7 @@ from accelci.execution.suites.pytest_suite import PytestDriver
 from accelci.execution.waiting import in_thread, now, wait_for_event
 from accelci.host.devices import Host
 from accelci.host.leases import POLL_SECONDS, LeaseQueue
+from accelci.host.placement import place
 
 _TICK_SECONDS = 0.25
 _LAUNCH_DRIVERS: dict[Role, type[Driver]] = {Role.SCRIPT: ScriptDriver, Role.SHELL: ShellDriver}
@@ -100,7 +101,7 @@ class Executor:
             self._start(self.dispatcher.open_gang(lane, beside.lease.share(), beside))
 
     def _start_on_free_devices(self) -> None:
-        while lane := self.dispatcher.next_lane():
+        while lane := self.dispatcher.next_lane(self.launcher.new_mask_seconds):
             kind = lane.key
             # While our own gangs hold devices, the wait is for them and needs no bound.
             is_idle = not self._drivers
@@ -121,6 +122,21 @@ class Executor:
         make_driver = _LAUNCH_DRIVERS.get(grant.kind.role, PytestDriver)
         self._drivers.append(make_driver(grant, self.dispatcher, self.launcher, self.preflight, self._disks))
         self._spawn(self._drive(self._drivers[-1]))
+        if grant.kind.role in (Role.COLLECT_ONLY, Role.COLLECT_AS_RANK) and len(self._drivers) == 1:
+            self._prepare_first_tests(grant)
+
+    def _prepare_first_tests(self, scout: Grant) -> None:
+        """While a gang only collects, warm up for the one that is likely to follow on some of its devices."""
+        suite, devices = scout.kind.suite, scout.lease.devices
+        width = self.dispatcher.likely_width(suite)
+        size = self.host.footprint(width)
+        if (
+            size
+            and size < len(devices)
+            and not scout.cold
+            and (chosen := place(devices, size, self.host.pairing))
+        ):
+            self.launcher.prepare(suite.config, chosen[:width])
 
     async def _drive(self, driver: Driver) -> None:
         grant = driver.grant

@@ -130,6 +130,15 @@ def test_tiny_tests_do_not_start_gangs_that_would_come_too_late(recorded, cores)
     assert simulation.gangs == 1
 
 
+@pytest.mark.parametrize(("import_seconds", "gangs"), [(0, 2), (5, 1)])
+def test_a_gang_whose_mask_needs_another_import_must_repay_that_too(import_seconds, gangs):
+    simulation = Simulation(4)
+    simulation.scheduler.new_mask_seconds = import_seconds
+    simulation.add(Lane("short", 2), [0.1] * 20)
+    simulation.run()
+    assert simulation.gangs == gangs
+
+
 @pytest.mark.parametrize("recorded", [True, False])
 def test_work_does_not_wait_behind_a_unit_that_takes_far_longer_than_expected(recorded):
     simulation = Simulation(2, cores=2, start_cost=1.5)

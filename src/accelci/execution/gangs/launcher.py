@@ -4,12 +4,13 @@ import asyncio
 import itertools
 import os
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
+from accelci.backends.model import Device
 from accelci.config.model import Suite
 from accelci.errors import InfrastructureError
 from accelci.execution.debug import log
@@ -17,6 +18,7 @@ from accelci.execution.gangs.call_logs import calls_folder
 from accelci.execution.gangs.gang import Gang
 from accelci.execution.gangs.logs import Logs
 from accelci.execution.gangs.zygotes import StartMode, Zygote, Zygotes
+from accelci.execution.waiting import now
 from accelci.host import environment
 from accelci.host.leases import Lease
 from accelci.results import Fault
@@ -79,11 +81,17 @@ class Launcher:
         self.workspace = workspace
         self.timeout = timeout  # for anything that should be quick unless the host is sick
         self.software: dict[str, str] = {}
+        self._import_seconds = 0.0
         self._zygotes = zygotes
         self._logs = logs
         self._on_fault = on_fault
         self._numbers = itertools.count(1)
         self._warming: dict[Zygote, asyncio.Task[None]] = {}
+
+    @property
+    def new_mask_seconds(self) -> float:
+        """How much longer a gang takes to start on devices that no gang has had."""
+        return self._import_seconds if self.mode is StartMode.MASKED else 0.0
 
     def fall_back_to(self, mode: StartMode) -> None:
         """Start all later gangs in this mode, or in a slower one."""
@@ -134,6 +142,11 @@ class Launcher:
             finally:
                 gang.call_logs.close()
 
+    def prepare(self, config: Suite, devices: Sequence[Device]) -> None:
+        """Start importing torch for a later gang on these leased devices, if each mask needs a zygote."""
+        if self.mode is StartMode.MASKED and config.warm:
+            self._zygotes.get(self.mode, config.env, self.workspace / config.working_directory, devices)
+
     def coverage_directory(self, suite: str) -> Path:
         return self.scratch / f"coverage-{suite}"
 
@@ -173,6 +186,7 @@ class Launcher:
         return zygote, mode
 
     async def _await_warm(self, zygote: Zygote) -> None:
+        start = now()
         try:
             ready = await asyncio.wait_for(_first_message(zygote.requests), self.timeout)
         except asyncio.TimeoutError:
@@ -180,6 +194,7 @@ class Launcher:
                 f"{self.python} did not finish importing torch in {self.timeout:g} s.",
                 "Check the driver and the file system, or raise ACCELCI_PREFLIGHT_TIMEOUT.",
             ) from None
+        self._import_seconds = self._import_seconds or now() - start
         log.debug("from a zygote: %r", ready)
         if not isinstance(ready, ZygoteReady):
             said = zygote.last_output() or ready or "no output"

@@ -49,6 +49,12 @@ class Request:
     selection: Selection = field(default_factory=Selection)
     known_failures: KnownFailures = field(default_factory=KnownFailures)
 
+    def likely_width(self, suite: SuiteRun) -> int:
+        """Guess the width of the suite's widest tests, from an earlier run if there was one."""
+        keys = self.timings.seconds.get(self.job.target, {}).get(suite.name, {})
+        widths = (int(width) for key in keys if (width := key.partition(" ")[0]).isdecimal())
+        return max(widths, default=max(suite.config.nproc, default=2))
+
     def recorded_seconds(self, test: Test) -> float | None:
         return self.timings.get(self.job.target, test.kind.suite.name, test.name, test.kind.nproc)
 

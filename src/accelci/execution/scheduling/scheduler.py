@@ -147,6 +147,7 @@ class Scheduler(Generic[K, W]):
     def __init__(self, capacity: int, cores: int) -> None:
         self.capacity = capacity
         self.seats: list[Seat[K, W]] = []
+        self.new_mask_seconds = 0.0  # that a gang on other devices adds to its lane's start
         self._holds: list[Hold[K, W]] = []
         self._cores = cores
         self._has_long_work = False  # beside which a needless start is cheap
@@ -294,7 +295,7 @@ class Scheduler(Generic[K, W]):
         # Another gang must save more time than it takes to start.
         in_hand = sum(seat.time_left(now) - (0 if seat.ready else lane.start_seconds) for seat in serving)
         last_start = in_hand + lane.pending_seconds(now) * (1 - 1 / lane.pending)
-        return last_start / len(serving) > lane.start_seconds
+        return last_start / len(serving) > lane.start_seconds + self.new_mask_seconds
 
     def _too_soon(self, lane: Lane[K, W], now: float) -> bool:
         """With too few cores, starts only slow each other, so first see whether the work needs them."""
