@@ -32,7 +32,9 @@ class ConftestReports:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         callers = {
-            name: caller for name, caller in vars(session.config.hook).items() if name.startswith("pytest_")
+            name: caller
+            for name, caller in vars(session.config.pluginmanager.hook).items()
+            if name.startswith("pytest_")
         }
         self.are_needed = any(
             _may_change_reports(name, hook)

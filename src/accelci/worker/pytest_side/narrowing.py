@@ -85,7 +85,7 @@ class Narrowing:
         hooks = (
             hook
             for name in _COLLECTION_HOOKS
-            for hook in getattr(config.hook, f"pytest_{name}").get_hookimpls()
+            for hook in getattr(config.pluginmanager.hook, f"pytest_{name}").get_hookimpls()
         )
         if any("::" in str(word) for word in config.args) or not all(
             _is_known(hook.function) for hook in hooks
