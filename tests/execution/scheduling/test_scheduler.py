@@ -41,7 +41,11 @@ class Simulation:
             while lane := scheduler.next_lane(self.now):
                 self._due[scheduler.seat(lane, self.now)] = self.now + self.start_cost
                 self.gangs += 1
-            assert sum(seat.lane.width for seat in self._due) <= self.capacity
+            while beside := scheduler.next_to_share(self.now):
+                self._due[scheduler.seat(beside.lane, self.now, beside)] = self.now + self.start_cost
+                self.gangs += 1
+            assert all(len(seat.hold.seats) <= seat.lane.share for seat in self._due)
+            assert sum(hold.width for hold in {seat.hold for seat in self._due}) <= self.capacity
             assert self._due or not scheduler.waiting, "devices are idle although work waits"
             turns = [turn for seat in self._due for turn in seat.lane.turns]
             assert len(turns) == len(set(turns))
@@ -53,7 +57,7 @@ class Simulation:
         if not seat.ready:
             self.scheduler.ready(seat, self.now)
         elif not self.scheduler.advance(seat, self.now):
-            self.scheduler.release(seat)
+            self.scheduler.release(seat, self.now)
             del self._due[seat]
             return
         name, duration = seat.unit.work
@@ -68,6 +72,7 @@ lanes = st.tuples(
     st.frozensets(st.sampled_from("ab")),
     st.lists(st.floats(0, 2), min_size=1, max_size=6),
     st.booleans(),
+    st.sampled_from([1, 1, 3]),
 )
 
 
@@ -75,8 +80,8 @@ lanes = st.tuples(
 def test_every_unit_runs_once_and_the_devices_are_never_overbooked(specs, cores):
     simulation = Simulation(8, cores)
     names = []
-    for key, (width, reusable, turns, durations, recorded) in enumerate(specs):
-        names += simulation.add(Lane(key, width, reusable, turns=turns), durations, recorded)
+    for key, (width, reusable, turns, durations, recorded, share) in enumerate(specs):
+        names += simulation.add(Lane(key, width, reusable, turns=turns, share=share), durations, recorded)
     simulation.run()
     assert sorted(simulation.spans) == sorted(names)
 
@@ -128,6 +133,23 @@ def test_tiny_tests_do_not_start_gangs_that_would_come_too_late(recorded, cores)
     simulation.add(Lane("tiny", 2), [0.003] * 40, recorded)
     simulation.run()
     assert simulation.gangs == 1
+
+
+@pytest.mark.parametrize(("seconds", "gangs"), [(0.001, 2), (0.05, 8)])
+def test_a_lane_that_shares_gets_more_gangs_than_cores_only_for_tests_that_may_wait(seconds, gangs):
+    simulation = Simulation(1, cores=2)
+    simulation.add(Lane("small", 1, share=8), [seconds] * 3000, recorded=False)
+    simulation.run()
+    assert simulation.gangs == gangs
+
+
+def test_sharing_cannot_keep_devices_from_a_wide_unit_that_comes_later():
+    simulation = Simulation(2)
+    simulation.add(Lane("small", 1, share=4), [1 + n % 7 / 10 for n in range(200)])
+    simulation.run(until=3)
+    (wide,) = simulation.add(Lane("wide", 2), [1])
+    simulation.run()
+    assert simulation.spans[wide][0] < 3 + 1.7 + 0.5
 
 
 @pytest.mark.parametrize(("import_seconds", "gangs"), [(0, 2), (5, 1)])

@@ -24,6 +24,8 @@ _START_SECONDS = 0.2
 _TRIAL_SECONDS = 0.15
 # A start that takes longer is waiting for something other than a core.
 _CPU_BOUND_START_SECONDS = 5.0
+# A unit that takes less is mostly pytest's own work, so only more cores can speed it up.
+_CPU_BOUND_UNIT_SECONDS = 0.004
 # Of the time that is left. Under 1, because the next chance to start a unit may come too late.
 _CRITICAL_SHARE = 0.7
 
@@ -301,6 +303,8 @@ class Scheduler(Generic[K, W]):
         """With too few cores, starts only slow each other, so first see whether the work needs them."""
         on_trial = lane._first_ready is not None and now < lane._first_ready + _TRIAL_SECONDS
         if lane.share > 1:
+            if lane.guess(now) < _CPU_BOUND_UNIT_SECONDS and len(lane.seats) >= self._cores:
+                return True
             return bool(
                 lane.reusable and lane._unknown and lane.seats and (on_trial or lane._first_ready is None)
             )
