@@ -87,7 +87,7 @@ def test_a_test_that_had_its_devices_to_itself_gets_no_such_try(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("act", "outcome"), [("needs the folder", Outcome.FLAKY), ("lacks a file", Outcome.FAILED)]
+    ("act", "outcome"), [("needs the folder", Outcome.FLAKY), ("lacks a folder", Outcome.FAILED)]
 )
 def test_a_file_error_is_tried_again_apart_and_only_a_pass_blames_spreading(tmp_path, act, outcome):
     name = "b.py::X::test[0]"
@@ -96,6 +96,12 @@ def test_a_file_error_is_tried_again_apart_and_only_a_pass_blames_spreading(tmp_
         name: outcome
     }
     assert any("spread: false" in fault.fix for fault in result.faults) == (outcome is Outcome.FLAKY)
+
+
+def test_a_clash_with_no_fixture_in_it_stays_a_failure_and_names_its_cure(tmp_path):
+    name = "b.py::X::test[0]"
+    case = cases_of(slow_job(2, acts={(name, 0): "needs the file"}), tmp_path)[name]
+    assert (case.outcome, "spread: false" in case.reason) == (Outcome.FAILED, True)
 
 
 def test_time_on_shared_devices_counts_once():

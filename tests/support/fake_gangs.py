@@ -34,7 +34,8 @@ MESSAGES = {
     "needs the memory": "torch.OutOfMemoryError: XPU out of memory",
     "too large": "torch.OutOfMemoryError: XPU out of memory",
     "needs the folder": "FileExistsError: [Errno 17] File exists: 'cache'",
-    "lacks a file": "FileNotFoundError: [Errno 2] No such file or directory: 'weights'",
+    "lacks a folder": "FileNotFoundError: [Errno 2] No such file or directory: 'data'",
+    "needs the file": "FileNotFoundError: [Errno 2] No such file or directory: 'weights'",
 }
 
 
@@ -147,16 +148,18 @@ async def run_test(job, end, rank, name, lease):
     act = job.acts.get((name, rank))
     job.started += [name] * (rank == 0)
     await asyncio.sleep(1e9 if act == "hang" else job.seconds)
-    message = MESSAGES.get(act, "planted")
+    failure = error(
+        FailureKind.SETUP if "folder" in str(act) else FailureKind.ERROR, MESSAGES.get(act, "planted")
+    )
     if act in MESSAGES:
         rivals = [other for other in job.gangs if other is not lease]
-        rivals = [other for other in rivals if act == "needs the folder" or other.id == lease.id]
-        act = "fail" if rivals or act in ("too large", "lacks a file") else None
+        rivals = [other for other in rivals if "Error: [Errno" in failure.message or other.id == lease.id]
+        act = "fail" if rivals or act in ("too large", "lacks a folder") else None
     if act in ("crash", "exit"):
         return -11 if act == "crash" else 0
     if act in ("fail", "xfail"):
         outcome = ReportOutcome.FAILED if act == "fail" else ReportOutcome.XFAILED
-        report = protocol.Report(outcome, "call", error=error(message=message) if act == "fail" else None)
+        report = protocol.Report(outcome, "call", error=failure if act == "fail" else None)
         await end.send(protocol.Reports(name, [report]))
     passed = [protocol.Report(ReportOutcome.PASSED, "call")] * (act not in ("fail", "xfail"))
     await end.send(protocol.BodyEnded(name, passed))

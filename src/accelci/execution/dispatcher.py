@@ -360,11 +360,10 @@ class Dispatcher:
         """Whether another gang has used this one's devices since then."""
         return self._gangs[grant].seat.hold.was_shared(since)
 
-    def may_be_file_conflict(self, grant: Grant, attempt: Attempt, test: Test | None = None) -> bool:
-        gang = self._gangs[grant]
-        return gang.had_company and self._fixed_paths.may_explain(
-            grant.kind.suite, attempt, test, gang.history
-        )
+    def may_be_file_conflict(
+        self, grant: Grant, attempt: Attempt, test: Test | None = None, open_scope: Scope | None = None
+    ) -> bool:
+        return self._fixed_paths.may_explain(self._gangs[grant], attempt, test, open_scope)
 
     def _gangs_of(self, suite: SuiteRun) -> list[GangState]:
         return [gang for grant, gang in self._gangs.items() if grant.kind.suite is suite]

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from accelci.execution.diagnosis.causes import FILE_TROUBLE, first_cause
 from accelci.execution.model.work import SuiteRun, Test
 from accelci.execution.outcomes.recorder import ResultRecorder
+from accelci.execution.scheduling.assignments import GangState
 from accelci.execution.scheduling.culprits import Ran
 from accelci.execution.scheduling.queue import TestQueue
-from accelci.results import FAILING, Attempt, Fault
+from accelci.results import FAILING, Attempt, FailureKind, Fault
+from accelci.worker.protocol import Scope
 
 _MAX_FALSE_ALARMS = 3
+_OF_FIXTURES = (FailureKind.SETUP, FailureKind.SHARED_TEARDOWN)
 
 
 class FixedPaths:
@@ -25,18 +28,25 @@ class FixedPaths:
         self._tried: set[tuple[str, str]] = set()
 
     def may_explain(
-        self, suite: SuiteRun, attempt: Attempt, test: Test | None, earlier: Sequence[Ran]
+        self, gang: GangState, attempt: Attempt, test: Test | None, open_scope: Scope | None
     ) -> bool:
-        """Whether a gang of the same suite may have caused this failure. `earlier` ran in its process."""
-        if test and (
-            test.prelude or test.key in self._tried or self._recorder.known_failures.reason_for(test.name)
-        ):
+        """Whether a gang beside this one may have caused a failure. `test` is None around the tests."""
+        suite = gang.seat.lane.key.suite
+        may_rerun = suite.config.find_culprits and self._false_alarms[suite] < _MAX_FALSE_ALARMS
+        if not (gang.had_company and may_rerun and first_cause(attempt, FILE_TROUBLE)):
             return False
         # A second run would break a declared order, and a changed setting is the likelier cause.
-        if (test and test.chain) or any(ran.test.chain or ran.changed for ran in earlier):
+        if any(ran.test.chain or ran.changed for ran in gang.history):
             return False
-        may_rerun = suite.config.find_culprits and self._false_alarms[suite] < _MAX_FALSE_ALARMS
-        return may_rerun and bool(first_cause(attempt, FILE_TROUBLE))
+        if test is None:
+            return True
+        is_known = self._recorder.known_failures.reason_for(test.name)
+        # With no fixture involved, a pass on the second try could hide a test that is just flaky.
+        has_fixture = attempt.failures[0].kind in _OF_FIXTURES or {gang.open_scope, open_scope} - {
+            Scope.NONE,
+            None,
+        }
+        return bool(has_fixture) and not (test.prelude or test.chain or is_known or test.key in self._tried)
 
     def suspect(self, test: Test) -> None:
         """Keep the test's suite on one gang, at least until the test has run again."""

@@ -165,7 +165,7 @@ class PytestDriver(Driver):
         attempt = self._mark_port_conflict(test.name, self._attempt(merged, gang, tracker.start))
         if self._ran_out_of_memory_sharing(attempt, tracker):
             attempt.conflict = Conflict.MEMORY
-        elif dispatcher.may_be_file_conflict(self.grant, attempt, test):
+        elif dispatcher.may_be_file_conflict(self.grant, attempt, test, tracker.open_scope):
             attempt.conflict = Conflict.FILE
         must_run_again = is_port_conflict(attempt) or attempt.conflict
         is_usable = tracker.over and not (tracker.must_replace_gang or must_run_again)
