@@ -1,12 +1,10 @@
 """The watch over collectives, on real gloo ranks. Each run holds many samples, since most of them sleep."""
 
-import os
-
 import pytest
+from support.tools import OTHER_PYTHONS
 
 from accelci.results import FailureKind
 
-OTHER_PYTHONS = os.environ.get("TEST_PYTHONS", "").split()
 # Longer than the watch needs to confirm a deadlock.
 PREAMBLE = """
 import threading
@@ -373,9 +371,7 @@ def test_scripts_and_their_own_children_are_watched_unless_the_suite_says_not(pr
     assert f"rank 1 waits in recv at children.py:{line}" in message
 
 
-@pytest.mark.parametrize(
-    "python", OTHER_PYTHONS or [pytest.param("", marks=pytest.mark.skip("TEST_PYTHONS names no interpreter"))]
-)
+@pytest.mark.parametrize("python", OTHER_PYTHONS)
 def test_the_watch_works_in_any_supported_python_and_torch(project, python):
     run = run_samples(
         project,

@@ -6,8 +6,7 @@ import sys
 
 import pytest
 from support.project import junit_outcomes
-
-OTHER_PYTHONS = os.environ.get("TEST_PYTHONS", "").split()
+from support.tools import OTHER_PYTHONS
 
 
 def test_a_slice_of_pytorchs_distributed_tests_has_the_outcomes_that_plain_pytest_gives(project):
@@ -35,9 +34,7 @@ def test_a_slice_of_pytorchs_distributed_tests_has_the_outcomes_that_plain_pytes
     assert {"passed", "skipped"} <= set(ours.values())
 
 
-@pytest.mark.parametrize(
-    "python", OTHER_PYTHONS or [pytest.param("", marks=pytest.mark.skip("TEST_PYTHONS names no interpreter"))]
-)
+@pytest.mark.parametrize("python", OTHER_PYTHONS)
 def test_the_worker_needs_only_torch_and_pytest_in_any_supported_python(project, python):
     assert subprocess.run([python, "-c", "import accelci"], capture_output=True).returncode
     project.tests(

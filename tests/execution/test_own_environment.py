@@ -9,7 +9,7 @@ def test_variables_expand_in_arguments_also_those_of_setup_and_null_unsets(proje
         """
         def test_one_chosen():
             assert not {"TOP", "OWN", "PYTHONUNBUFFERED"} & set(os.environ)
-            assert (os.environ["KEPT"], os.environ["BLANK"]) == ("1", "")
+            assert [os.environ[name] for name in ("KEPT", "BLANK", "NODE_RANK")] == ["1", "", "0"]
         def test_other(): assert 0
         """
     )
@@ -18,7 +18,7 @@ def test_variables_expand_in_arguments_also_those_of_setup_and_null_unsets(proje
         "accelci.yml",
         """
         setup: export PATTERN='one and chosen'; touch made.txt
-        env: {TOP: null, PYTHONUNBUFFERED: ~}
+        env: {NODE_RANK: '0', TOP: null, PYTHONUNBUFFERED: ~}
         targets: {cpu: {runs-on: any, devices: 1}}
         suites:
           unit:
@@ -157,7 +157,7 @@ def test_only_ranks_get_an_address_and_it_is_never_that_of_the_hosts_own_launche
 
 
 def test_a_gang_that_purges_its_compile_caches_leaves_those_of_another(project, tmp_path):
-    project.env |= {"TORCHINDUCTOR_CACHE_DIR": "", "TMPDIR": str(tmp_path), "HOME": str(tmp_path)}
+    project.env |= {"TMPDIR": str(tmp_path), "HOME": str(tmp_path)}
     project.script(
         """
         import getpass, shutil
@@ -181,5 +181,6 @@ def test_a_gang_that_purges_its_compile_caches_leaves_those_of_another(project, 
         assert [folder.exists() for folder in folders] == [sys.argv[1] == "keeps"] * 3
         """
     )
-    project.configure(**{name: {"script": f"script.py {name}", "nproc": 1} for name in ("purges", "keeps")})
+    common = {"nproc": 1, "env": {"TORCHINDUCTOR_CACHE_DIR": ""}}
+    project.configure(**{name: {"script": f"script.py {name}", **common} for name in ("purges", "keeps")})
     assert project.run().outcomes == {"purges": "passed", "keeps": "passed"}

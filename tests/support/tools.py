@@ -8,6 +8,9 @@ import pytest
 
 # Read on import: each test's environment is cleared of accelci's variables.
 _REQUIRED = os.environ.get("ACCELCI_REQUIRE_TOOLS") == "1"
+OTHER_PYTHONS = os.environ.get("TEST_PYTHONS", "").split() or [
+    pytest.param("", marks=pytest.mark.skip("TEST_PYTHONS names no interpreter"))
+]
 
 
 def require(program):

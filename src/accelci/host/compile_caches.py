@@ -18,6 +18,8 @@ from typing import NamedTuple
 from accelci.backends.model import Environment
 from accelci.worker.site.accelci_hooks import OWN_EXTENSIONS_VARIABLE, USUAL_EXTENSIONS_VARIABLE
 
+CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TRITON_HOME", "TORCH_EXTENSIONS_DIR")
+
 
 class _Slot(NamedTuple):
     """One slot that this process holds, through the socket `fd`."""

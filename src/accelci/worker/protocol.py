@@ -67,6 +67,23 @@ class ZygoteReady(Message):
     variables: list[str]  # that the imports read
 
 
+@dataclass
+class ExtendZygote(Message):
+    """In place of `StartGang`: import these modules too, answer with `ZygoteReady`, and be a zygote."""
+
+    modules: tuple[str, ...]
+    env: dict[str, str] = field(repr=False)
+    cwd: str
+
+
+@dataclass
+class NotPreloaded(Message):
+    """The answer to `ExtendZygote` if each rank must import one of the modules itself."""
+
+    module: str
+    reason: str
+
+
 # Between the supervisor and a gang's parent.
 
 
@@ -153,6 +170,13 @@ class RankExited(Message):
     rank: int
     code: int  # negative for a signal
     at: float
+
+
+@dataclass
+class ForkServerLog(Message):
+    """What the gang's fork server has decided, for ACCELCI_DEBUG."""
+
+    text: str
 
 
 @dataclass

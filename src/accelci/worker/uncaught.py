@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 import traceback
 from pathlib import Path
@@ -28,19 +29,32 @@ def report_crash(error: BaseException, channel: Channel) -> None:
 
 
 def exit_code_of(error: BaseException, channel: Channel) -> int:
-    """Do what `python` does with the user's uncaught exception, and tell the supervisor."""
+    """Do what `python` does with a rank's uncaught exception, and tell the supervisor."""
+    if not isinstance(error, SystemExit):
+        trace = _without_frames(error.__traceback__, ("accelci.worker.", "runpy"))
+        channel.send(Raised(from_json(Error, describe(error.with_traceback(trace), trace))))
+    code = handle_as_python(error)
+    return 1 if code < 0 else code
+
+
+def handle_as_python(error: BaseException) -> int:
+    """Print an uncaught exception as `python` does, and return the exit code: negative for a signal."""
     if isinstance(error, SystemExit):
         if error.code is None or isinstance(error.code, int):
             return (error.code or 0) & 0xFF
         print(error.code, file=sys.stderr)
         return 1
-    trace = _without_our_frames(error.__traceback__)
-    channel.send(Raised(from_json(Error, describe(error, trace))))
-    sys.excepthook(type(error), error.with_traceback(trace), trace)
-    return 1
+    trace = _without_frames(error.__traceback__, ("accelci.worker.",))
+    try:
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+    except SystemExit as request:
+        return handle_as_python(request)
+    except Exception:
+        traceback.print_exc()  # the hook's own, after the one that it was given
+    return -signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
 
 
-def _without_our_frames(trace: TracebackType | None) -> TracebackType | None:
-    while trace and trace.tb_frame.f_globals.get("__name__", "").startswith(("accelci.worker.", "runpy")):
+def _without_frames(trace: TracebackType | None, modules: tuple[str, ...]) -> TracebackType | None:
+    while trace and trace.tb_frame.f_globals.get("__name__", "").startswith(modules):
         trace = trace.tb_next
     return trace

@@ -3,15 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 
 # What torch's native libraries may read as they are loaded, where we cannot watch.
 NATIVE_VARIABLES = re.compile(
     r"_*(PYTORCH|TORCH|ATEN|C10|CAFFE2|GLOG|GLOO|KINETO|NPY|OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|DNNL|ONEDNN|FBGEMM"
-    r"|CUDA|CUDNN|CUBLAS|NV|NCCL|RCCL|HIP|HSA|ROC|AMD|MIOPEN|ZE|SYCL|UR_|ONEAPI|CCL).*|.*_THREADS"
+    r"|CUDA|CUDNN|CUBLAS|NV|NCCL|RCCL|HIP|HSA|ROC|AMD|MIOPEN|ZE|SYCL|UR_|ONEAPI|CCL).*|.*_THREADS|.*_VISIBLE_(DEVICES|MODULES)"
 )
+# Those of them that accelci or torchrun sets for each rank or gang, and that are read only when they are needed.
+_READ_LATE = re.compile(
+    r"TORCH(ELASTIC|INDUCTOR)_.*|TORCH_NCCL_ASYNC_ERROR_HANDLING|TORCH_EXTENSIONS_DIR|.*_DEVICE_ORDER"
+)
+
+
+@functools.cache
+def _is_native(name: str) -> bool:
+    return bool(NATIVE_VARIABLES.fullmatch(name)) and not _READ_LATE.fullmatch(name)
+
+
+def native_variables(env: Mapping[str, str], left_out: Container[str] = ()) -> dict[str, str]:
+    """Return the part of `env` that a native library may read as it is loaded."""
+    return {name: value for name, value in env.items() if _is_native(name) and name not in left_out}
+
+
+def current_variables() -> dict[str, str]:
+    """Return the environment, without that counting as a look-up."""
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in Snapshot().data.items()}
 
 
 @contextlib.contextmanager
@@ -37,9 +57,9 @@ class Snapshot:
     _environ = os.environ  # whatever a test puts in its place
 
     def __init__(self) -> None:
-        self._data: dict[bytes, bytes] = dict(vars(self._environ)["_data"])  # far faster than decoding each
+        self.data: dict[bytes, bytes] = dict(vars(self._environ)["_data"])  # far faster than decoding each
 
     def changed_since(self, earlier: Snapshot) -> list[str]:
         """Return the names of the variables that differ."""
-        changes = () if earlier._data == self._data else earlier._data.items() ^ self._data.items()
+        changes = () if earlier.data == self.data else earlier.data.items() ^ self.data.items()
         return sorted({name.decode(errors="replace") for name, _ in changes})

@@ -124,6 +124,11 @@ class Tracker:
         failures = fold([(self._label(rank), error) for rank, error in errors], workspace)
         if self.aborted:
             return MergedOutcome(self.aborted.outcome, (self.aborted.failure, *failures))
+        if self.needs_cold_start:  # a phase that can be run again never gets here
+            text = (
+                f"{self.needs_cold_start.cause}, too late to start it cold. Set `warm: false` for the suite"
+            )
+            failures += (Failure(kind=FailureKind.NO_RESULT, message=text),)
         if failures:
             return MergedOutcome(Outcome.FAILED, (*failures, hang) if hang else failures)
         return MergedOutcome(Outcome.TIMED_OUT, (hang,)) if hang else MergedOutcome(Outcome.PASSED)

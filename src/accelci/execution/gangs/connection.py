@@ -125,3 +125,16 @@ class OutputPipe:
             asyncio.get_running_loop().remove_reader(self._fd)
             os.close(self._fd)
             self._fd = -1
+
+
+async def first_message(source: socket.socket) -> object:
+    """Read one message, or the error in its place, and leave the socket free to pass descriptors."""
+    source.setblocking(False)
+    decoder = Decoder()
+    try:
+        while data := await asyncio.get_running_loop().sock_recv(source, 2**16):
+            for message in decoder.feed(data):
+                return message
+    except ProtocolError as error:
+        return error
+    return None

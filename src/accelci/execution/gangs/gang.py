@@ -171,6 +171,10 @@ class Gang:
             case protocol.GangEnded():
                 self.raised_under_launcher = message.raised
                 self._is_accounted_for = True
+            case protocol.ForkServerLog():
+                pass  # the connection has logged it
+            case protocol.NeedsColdStart():  # from a process that a test has started
+                self._add(0, message)
             case protocol.Crashed():
                 self._crashed("The parent process of a gang has crashed", REPORT_IT, message.traceback)
             case protocol.ParentSignalled():

@@ -15,15 +15,18 @@ from accelci.config.model import Suite
 from accelci.errors import InfrastructureError
 from accelci.execution.debug import log
 from accelci.execution.gangs.call_logs import calls_folder
+from accelci.execution.gangs.connection import first_message
+from accelci.execution.gangs.extended_zygotes import ExtendedZygotes
 from accelci.execution.gangs.gang import Gang
 from accelci.execution.gangs.logs import Logs
 from accelci.execution.gangs.zygotes import StartMode, Zygote, Zygotes
 from accelci.execution.waiting import now
 from accelci.host import environment
+from accelci.host.compile_caches import CACHE_VARIABLES
 from accelci.host.leases import Lease
 from accelci.results import Fault
-from accelci.worker.codec import Decoder, ProtocolError
 from accelci.worker.protocol import StartGang, ZygoteReady
+from accelci.worker.site import accelci_rendezvous
 from accelci.worker.site.accelci_hooks import CALLS_VARIABLE
 from accelci.worker.site.accelci_watch import WARM_VARIABLE
 
@@ -83,6 +86,7 @@ class Launcher:
         self.software: dict[str, str] = {}
         self._import_seconds = 0.0
         self._zygotes = zygotes
+        self._extended = ExtendedZygotes(zygotes, scratch)
         self._logs = logs
         self._on_fault = on_fault
         self._numbers = itertools.count(1)
@@ -112,8 +116,10 @@ class Launcher:
         if spec.watched:
             calls_folder(scratch).mkdir()
             env[CALLS_VARIABLE] = str(calls_folder(scratch))
-        if spec.runs_tests and spec.config.warm and not spec.cold:
+        if spec.runs_tests and spec.config.warm and not spec.cold and self.mode is not StartMode.COLD:
             env[WARM_VARIABLE] = str(self.scratch / f"imports-{spec.suite}")
+            if mode is not StartMode.COLD:
+                zygote = self._extended.best(zygote, env, self._directory(spec))
         hosts_store = spec.script and "torch" in zygote.software and "MASTER_PORT" not in spec.config.env
         start = StartGang(
             cwd=str(self._directory(spec)),
@@ -156,8 +162,11 @@ class Launcher:
     def _environment(self, spec: GangSpec, lease: Lease | None) -> dict[str, str]:
         backend, env = self._zygotes.backend, environment.changed(self.env, spec.config.env)
         if lease:
-            # A port that the suite itself names is its choice.
-            env = environment.changed(environment.under_lease(env, backend, lease), spec.config.env)
+            # A port that the suite itself names is its choice. A cache that it names is divided.
+            chosen = {name: value for name, value in spec.config.env.items() if name not in CACHE_VARIABLES}
+            env = environment.changed(environment.under_lease(env, backend, lease), chosen)
+            if not spec.command and spec.variables is not RankVariables.TORCHRUN:
+                accelci_rendezvous.hide(env)  # now, or it would count as a change before `import torch`
         elif not spec.command or self.stack.name == "cpu":  # builds may query devices
             env = environment.changed(env, backend.mask((), env))
         return environment.with_worker_path(env | {"ACCELCI_BACKEND": self.stack.name})
@@ -188,7 +197,7 @@ class Launcher:
     async def _await_warm(self, zygote: Zygote) -> None:
         start = now()
         try:
-            ready = await asyncio.wait_for(_first_message(zygote.requests), self.timeout)
+            ready = await asyncio.wait_for(first_message(zygote.requests), self.timeout)
         except asyncio.TimeoutError:
             raise InfrastructureError(
                 f"{self.python} did not finish importing torch in {self.timeout:g} s.",
@@ -203,18 +212,7 @@ class Launcher:
                 "It must be Python 3.9 or newer, and able to run `import torch`.",
             )
         self._zygotes.note_ready(zygote, ready.software, ready.driver_started, ready.variables)
+        if self.mode is StartMode.SHARED and not set(ready.variables).isdisjoint(self.stack.mask_variables):
+            self.fall_back_to(StartMode.MASKED)
         if "torch" in ready.software:
             self.software |= ready.software
-
-
-async def _first_message(source: socket.socket) -> object:
-    """Read one message, or the error in its place, and leave the socket free to pass descriptors."""
-    source.setblocking(False)
-    decoder = Decoder()
-    try:
-        while data := await asyncio.get_running_loop().sock_recv(source, 2**16):
-            for message in decoder.feed(data):
-                return message
-    except ProtocolError as error:
-        return error
-    return None

@@ -91,7 +91,9 @@ class Zygotes:
         if mode is StartMode.SHARED:
             suite_env, devices = read_on_import(suite_env, self._variables_read), ()
         env = changed(changed(self.env, suite_env), self.backend.mask(devices, self.env))
-        arguments = [self.backend.stack.device_type, *self._preload]
+        stack = self.backend.stack
+        read_late = [*stack.mask_variables, *stack.hide_all()] if mode is StartMode.SHARED else []
+        arguments = [stack.device_type, ",".join(read_late), *self._preload]
         # Python resolves a relative entry once, against the folder that it starts in.
         is_relative = not all(Path(entry).is_absolute() for entry in python_path(env))
         start_in = directory if is_relative and directory.is_dir() else self._workspace
@@ -102,6 +104,10 @@ class Zygotes:
     ) -> None:
         zygote.warm, zygote.software, zygote.driver_started = True, software, driver_started
         self._variables_read.update(variables)
+
+    def adopt(self, zygote: Zygote) -> None:
+        """Have `close` end a fork of one of ours too."""
+        self._all.append(zygote)
 
     def _cached(self, boot: list[str], arguments: list[str], env: dict[str, str], cwd: Path) -> Zygote:
         key = (*boot, cwd, frozenset(env.items()))

@@ -37,7 +37,7 @@ class FixedPorts:
             self._found_at = now()
             self._queue.serialize_fixed_port_tests()
             cause = f"{because}, so tests that start their own ranks now run one at a time."
-            fix = "Use MASTER_PORT, not a fixed port, to run them side by side."
+            fix = "Use the port in ACCELCI_PORT, not a fixed port, to run them side by side."
             self._recorder.fault(Fault(cause=cause, fix=fix))
 
     def mark_conflict(self, kind: GangKind, own_port: int, name: str, attempt: Attempt) -> Attempt:

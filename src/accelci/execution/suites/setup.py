@@ -11,7 +11,7 @@ from accelci.execution.outcomes.recorder import ResultRecorder
 from accelci.execution.suites.launches import shell_command
 from accelci.execution.suites.watching import attempt_of, listen, outcome_of
 from accelci.execution.waiting import now
-from accelci.host.environment import for_tests
+from accelci.host.environment import without_outer_gang
 from accelci.results import CaseKind
 
 SUITE = "(setup)"
@@ -41,4 +41,4 @@ async def run_setup(
     saved = dump.read_bytes()
     dump.unlink()  # it holds the job's secrets, and SIGKILL would leave it behind
     entries = (os.fsdecode(entry).partition("=") for entry in saved.split(b"\0") if entry)
-    return for_tests({name: value for name, _, value in entries if name not in _SHELL_OWN})
+    return without_outer_gang({name: value for name, _, value in entries if name not in _SHELL_OWN})

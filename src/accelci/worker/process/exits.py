@@ -1,4 +1,4 @@
-"""Ends a rank as `python` would, and faster where that makes no difference."""
+"""Ends a forked process as `python` would, and faster where that makes no difference."""
 
 from __future__ import annotations
 
@@ -11,20 +11,24 @@ import os
 import stat
 import sys
 import threading
+from types import ModuleType
 from typing import NoReturn
 
 from accelci.worker import runtime
 from accelci.worker.process import processes
+from accelci.worker.process.preloading.store import PRELOADED, is_installed, is_standard
 from accelci.worker.unpatched import Real
 
+_MAIN = ("__main__", "__mp_main__")
+_CANNOT_FLUSH = 120  # as Python has it
 _exit_interpreter = ctypes.pythonapi.Py_Exit
 # What the zygote had loaded. It stays empty in a cold rank.
 _inherited: set[bytes] = set()
 
 
-def note_native_libraries() -> None:
-    """Call in the zygote, after its imports."""
-    _inherited.update(_native_libraries())
+def note_native_libraries(but_installed: bool = False) -> None:
+    """Call after preloading. With `but_installed`, the new libraries of packages still get a full exit."""
+    _inherited.update(path for path in _native_libraries() if not (but_installed and b"-packages/" in path))
 
 
 def _native_libraries() -> set[bytes]:
@@ -39,28 +43,46 @@ def _native_libraries() -> set[bytes]:
 def exit_process(code: int) -> NoReturn:
     """Join threads, run `atexit` handlers, flush files and exit.
 
-    Unloading torch takes 0.2 s, so that is left out unless the rank has loaded native code of its own,
+    Unloading torch takes 0.2 s, so that is left out unless the process has loaded native code of its own,
     whose destructors may crash.
     """
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
-    if _native_libraries() - _inherited:
+    if code >= 0 and _native_libraries() - _inherited:
         runtime.leave_group()
         _exit_interpreter(code)
-    _flush_files()
-    Real.exit(code)
+    is_flushed = _flush_files()
+    if code < 0:  # an uncaught KeyboardInterrupt
+        processes.libc.signal(-code, None)
+        processes.send([Real.getpid()], -code)
+    Real.exit(code if is_flushed else _CANNOT_FLUSH)
 
 
-def _flush_files() -> None:
+def _drop_projects_modules() -> None:
+    """Let the objects that they hold be finalised. Libraries' modules may still be needed for that."""
+    for name in sys.modules.keys() - PRELOADED.modules.keys():
+        file = vars(module).get("__file__") if type(module := sys.modules.get(name)) is ModuleType else None
+        if name in _MAIN or (file and not (is_installed(file) or is_standard(file) or name[:7] == "accelci")):
+            del sys.modules[name]
+
+
+def _flush_files() -> bool:
+    """Return whether the standard streams could be flushed."""
     # Frozen objects, which are all of torch's, are not listed.
     for candidate in gc.get_objects():
         if issubclass(type(candidate), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
             with contextlib.suppress(OSError, ValueError):
                 if stat.S_ISREG(Real.fstat(candidate.fileno()).st_mode):  # a pipe could block for ever
                     candidate.flush()
-    sys.modules.pop("__main__", None)
+    _drop_projects_modules()
     gc.collect()
+    is_flushed = True
     for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError, OSError, ValueError):
+        try:
             stream.flush()
+        except (AttributeError, ValueError):  # it is None or closed
+            continue
+        except OSError:
+            is_flushed = False
     processes.libc.fflush(None)
+    return is_flushed

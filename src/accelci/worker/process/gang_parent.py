@@ -16,8 +16,10 @@ from accelci.worker import protocol, uncaught
 from accelci.worker.channel import Channel
 from accelci.worker.codec import from_json
 from accelci.worker.process import leftovers, processes
+from accelci.worker.process.children.starter import ForkServerStarter
 from accelci.worker.process.sockets import ports_in_use
 from accelci.worker.process.stack_dumps import take_activity, take_stacks
+from accelci.worker.site.accelci_pids import worker_of
 
 # Ranks that are still running first get SIGINT, so that their `finally` blocks release what they hold.
 _UNWIND_SECONDS = 1.0
@@ -44,13 +46,14 @@ def _recorded_errors(scratch: Path) -> list[tuple[int, protocol.Error]]:
 class GangParent:
     """Forks a gang's ranks, reports how each ends, and ends all that they leave running."""
 
-    def __init__(self, control: Channel) -> None:
+    def __init__(self, control: Channel, fork_server: ForkServerStarter | None = None) -> None:
         # Out of the caller's process group, so that killing that group leaves us to clean up.
         os.setpgid(0, 0)
         processes.adopt_orphans()
         self._control = control
         self._wakeups = processes.Wakeups()
         self._ranks: dict[int, int] = {}
+        self._fork_server = fork_server
 
     def start(self, body: Callable[[], int]) -> None:
         self._ranks[processes.fork(functools.partial(self._as_rank, body))] = len(self._ranks)
@@ -58,6 +61,8 @@ class GangParent:
     def _as_rank(self, body: Callable[[], int]) -> int:
         self._wakeups.undo()
         self._control.close()
+        if self._fork_server:
+            self._fork_server.close()
         processes.signal_on_parent_death(signal.SIGKILL)
         return body()
 
@@ -68,6 +73,8 @@ class GangParent:
         except Exception as error:
             uncaught.report_crash(error, self._control)
         finally:
+            if self._fork_server:
+                self._fork_server.close()  # a process that starts from now on starts cold
             raised = _recorded_errors(scratch) if scratch else []  # before our own signals cause more
             self._sweep(unwind=bool(scratch and self._ranks))
         leftovers.remove(leftovers.held_locks(scratch) if scratch else ())
@@ -89,7 +96,16 @@ class GangParent:
 
     def _watch(self, scratch: Path | None) -> None:
         while self._reap() and self._ranks and not self._wakeups.asked_to_stop:
-            if self._control.has_unread() or self._wakeups.wait([self._control.fileno()]):
+            control, server = self._control.fileno(), self._fork_server
+            ready = (
+                {control}
+                if self._control.has_unread()
+                else self._wakeups.wait([control, *(server.fds if server else ())])
+            )
+            if server and ready - {control}:
+                for message in server.attend(self._wakeups):
+                    self._control.send(message)
+            if control in ready:
                 request = self._control.receive()
                 if isinstance(request, protocol.DumpStacks):
                     self._control.send(protocol.Stacks(take_stacks(self._ranks, scratch)))
@@ -117,7 +133,8 @@ class GangParent:
                 processes.send(clients, signal.SIGKILL)
             else:
                 number = signal.SIGINT if now < term_at else signal.SIGTERM
-                due = [pid for pid in clients if sent.get(pid) != number]
+                # A proxy would pass the signal on, and its warm child would get it twice.
+                due = [pid for pid in clients if sent.get(pid) != number and worker_of(pid) in (0, pid)]
                 if number == signal.SIGINT:  # it would end a process before its own handler for SIGTERM ran
                     due = [pid for pid in due if not processes.catches(pid, signal.SIGTERM)]
                 processes.send(due, number, signal.SIGCONT)

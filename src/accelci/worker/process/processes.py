@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import fcntl
 import os
+import posix
 import select
 import signal
 import socket
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -56,6 +58,16 @@ def replace_process(argv: Sequence[str], env: dict[str, str]) -> NoReturn:
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
+def keep_only_descriptors(wanted: Mapping[int, int]) -> None:
+    """Give each descriptor among the values the number that is its key, and close all others."""
+    above = max(*wanted, *wanted.values()) + 1
+    copies = {number: fcntl.fcntl(fd, fcntl.F_DUPFD, above) for number, fd in wanted.items()}
+    for number, fd in copies.items():
+        os.dup2(fd, number)
+    for fd in set(map(int, os.listdir("/proc/self/fd"))) - wanted.keys():  # noqa: PTH208
+        os.closerange(fd, fd + 1)  # silent about the listing's own
+
+
 def read_proc(pid: int, name: str) -> str:
     """Return a file of /proc/PID; empty if the process has gone."""
     try:
@@ -64,13 +76,16 @@ def read_proc(pid: int, name: str) -> str:
         return ""
 
 
+def parent_of(pid: int) -> int:
+    """Return 0 if the process has gone."""
+    return sum(map(int, read_proc(pid, "stat").rpartition(")")[2].split()[1:2]))
+
+
 def descendants(skip: Iterable[int] = ()) -> dict[int, int]:
     """Each living descendant, with the child of ours that it stems from."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 - thousands of entries
-        with contextlib.suppress(OSError, IndexError):
-            parent = Path(f"/proc/{name}/stat").read_bytes().rpartition(b")")[2].split()[1]
-            children.setdefault(int(parent), []).append(int(name))
+        children.setdefault(parent_of(int(name)), []).append(int(name))
     found = {}
     stack = [(child, child) for child in set(children.get(os.getpid(), ())).difference(skip)]
     while stack:
@@ -90,7 +105,7 @@ def send(pids: Iterable[int], *numbers: int) -> None:
     for pid in pids:
         with contextlib.suppress(OSError):
             for number in numbers:
-                os.kill(pid, number)
+                posix.kill(pid, number)  # `os.kill` would pass over a warm child's proxy
 
 
 def reap() -> tuple[dict[int, int], bool]:
@@ -128,15 +143,19 @@ class Wakeups:
     def _note(self, number: int, frame: object) -> None:
         self.asked_to_stop |= number in STOP_SIGNALS
 
-    def wait(self, fds: Sequence[int] = (), timeout: float | None = None) -> bool:
-        """Whether one of `fds` became readable."""
+    def wait(
+        self, fds: Sequence[int] = (), timeout: float | None = None, sockets: Sequence[int] = ()
+    ) -> set[int]:
+        """Return those of `fds` that are readable, and those of `sockets` whose other end has closed."""
         poller = select.poll()
         for fd in (self._read, *fds):
             poller.register(fd, select.POLLIN)
+        for fd in sockets:
+            poller.register(fd, select.POLLRDHUP)
         ready = {fd for fd, _ in poller.poll(None if timeout is None else timeout * 1000)}
         if self._read in ready:
             os.read(self._read, 4096)
-        return not ready.isdisjoint(fds)
+        return ready - {self._read}
 
     def undo(self) -> None:
         """For a forked child."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import importlib
 import os
@@ -14,12 +15,15 @@ from typing import NoReturn
 from accelci.worker import protocol, uncaught
 from accelci.worker.channel import Channel
 from accelci.worker.failure_kinds import FailureKind
-from accelci.worker.process import early_variables, exits, shadowing
+from accelci.worker.process import becoming, exits, main_program
+from accelci.worker.process.preloading.inputs import Surroundings, first_difference
+from accelci.worker.process.preloading.store import PRELOADED
 from accelci.worker.process.processes import replace_process
-from accelci.worker.site import BOOT, accelci_hooks, accelci_watch
+from accelci.worker.site import BOOT
 from accelci.worker.unpatched import Real
+from accelci.worker.variables import current_variables
 
-# Each has `run(task, channel, path_watch)`. They are imported late, since most ranks need only one.
+# Each has `run(task, channel)`. They are imported late, since most ranks need only one.
 _TASK_MODULES: dict[type, str] = {
     protocol.RunScript: "tasks.script",
     protocol.Probe: "tasks.probe",
@@ -40,33 +44,37 @@ def start(spec: protocol.StartGang, number: int, own: Sequence[int], others: Seq
     os.dup2(output, 2)
     os.close(output)
     channel = Channel(socket)
+    changed = {**current_variables(), **spec.env, **spec.rank_env[number]}
+    env = {name: value for name, value in changed.items() if value is not None}
     try:
-        os.chdir(spec.cwd)
+        becoming.take_surroundings(env, spec.cwd)
     except OSError as error:
         message = f"cannot work in {spec.cwd}: {error.strerror}"
         channel.send(protocol.Raised(protocol.Error(FailureKind.NOT_STARTED, Real.monotonic(), message)))
         return 1
-    for name, value in {**spec.env, **spec.rank_env[number]}.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
     if spec.command:
-        replace_process(spec.command, dict(os.environ))
+        replace_process(spec.command, env)
     first_path = str(Path(spec.script).resolve().parent if spec.script else Path.cwd())
     _put_first_on_path(first_path)
-    if spec.cold or shadowing.find_shadow([first_path]):
+    differs = first_difference(PRELOADED.accesses, Surroundings(env, spec.cwd, []))
+    if spec.cold or differs or not becoming.finds_preloaded_copies():
         os.set_inheritable(socket, True)
-        replace_process([spec.python, "-u", BOOT, "rank", str(socket), first_path], dict(os.environ))
-    accelci_hooks.install(spec.scratch)
-    accelci_watch.offer_stacks()
-    _reseed()
+        replace_process([spec.python, "-u", BOOT, "rank", str(socket), first_path], env)
+    becoming.begin(functools.partial(_ask_for_cold_start, channel, spec.scratch), is_rank=True)
     return _run_task(channel)
+
+
+def _ask_for_cold_start(channel: Channel, scratch: str, cause: str) -> NoReturn:
+    if not channel.is_open:  # in a fork that a test has made
+        becoming.tell_fork_server(scratch, protocol.NeedsColdStart, cause)
+    channel.send(protocol.NeedsColdStart(cause))
+    Real.exit(1)
 
 
 def main(socket: str, first_path: str) -> NoReturn:
     """The entry of a rank that starts cold."""
     gc.enable()
+    main_program.new_main_module()
     _put_first_on_path(first_path)
     _run_task(Channel(int(socket)))
 
@@ -76,33 +84,20 @@ def _put_first_on_path(folder: str) -> None:
         sys.path[0] = folder
 
 
-def _reseed() -> None:
-    """Forks start with equal generators. `random` reseeds itself; these do not."""
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.seed()
-
-
 def _run_task(channel: Channel) -> NoReturn:
-    if tempfile := sys.modules.get("tempfile"):
-        vars(tempfile)["tempdir"] = None  # it may have cached the zygote's TMPDIR
-    path_watch = shadowing.PathWatch(channel)
-    path_watch.install()
     try:
-        exits.exit_process(_exit_code_of_task(channel, path_watch))
+        exits.exit_process(_exit_code_of_task(channel))
     except Exception as error:
         uncaught.report_crash(error, channel)
     Real.exit(1)
 
 
-def _exit_code_of_task(channel: Channel, path_watch: shadowing.PathWatch) -> int:
+def _exit_code_of_task(channel: Channel) -> int:
     try:
         if (task := channel.receive()) is None:
             return 1
         module = importlib.import_module(f"accelci.worker.{_TASK_MODULES[type(task)]}")
-        early_variables.watch(channel)
-        code: int = module.run(task, channel, path_watch)
+        code: int = module.run(task, channel)
     except BaseException as error:
         if uncaught.is_ours(error):
             raise

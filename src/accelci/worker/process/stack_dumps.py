@@ -11,6 +11,7 @@ from pathlib import Path
 from accelci.worker.process import processes
 from accelci.worker.protocol import Activity, ProcessActivity, ProcessStack
 from accelci.worker.site.accelci_hooks import AWAITED_LOCK
+from accelci.worker.site.accelci_pids import proxy_of
 from accelci.worker.site.accelci_watch import STACK_SIGNAL, stack_file_name
 
 _ANSWER_SECONDS = 0.7
@@ -58,20 +59,30 @@ def _launcher_rank(pid: int) -> int | None:
     return None
 
 
+def _processes_of_tests() -> dict[int, int]:
+    """Return each descendant and the child of ours that it stems from, as if every one had started cold."""
+    found = processes.descendants()
+    for pid in list(found):
+        if (proxy := proxy_of(pid)) in found:
+            found[pid] = found.pop(proxy)
+    # Only the fork server and its templates stay in our process group.
+    return {pid: root for pid, root in found.items() if _stat(pid)[2:3] != [str(os.getpid())]}
+
+
 def take_stacks(ranks: dict[int, int], scratch: Path | None) -> list[ProcessStack]:
     """`ranks` maps the pids that the gang's parent started to their ranks."""
     found = [
         ProcessStack(
             pid=pid,
             rank=ranks.get(root),
-            is_rank=pid in ranks,
+            is_rank=pid in ranks or proxy_of(pid) in ranks,
             launcher_rank=_launcher_rank(pid),
             command=processes.read_proc(pid, "cmdline").replace("\0", " ").strip()[:200],
             stopped=_stat(pid)[:1] == ["T"],
             dump="",
             awaited_lock=_awaited_lock(pid, scratch),
         )
-        for pid, root in sorted(processes.descendants().items())[:_MAX_PROCESSES]
+        for pid, root in sorted(_processes_of_tests().items())[:_MAX_PROCESSES]
     ]
     # Stopped processes go last: once woken, they may set the others free.
     dumps = _dump([process.pid for process in found if not process.stopped])

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import importlib
 import os
 import platform
@@ -16,36 +15,41 @@ import socket
 import stat
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 from accelci.worker import uncaught
 from accelci.worker.channel import Channel
-from accelci.worker.process import early_variables, exits, leftovers, processes, rank, shadowing
+from accelci.worker.process import exits, leftovers, processes, rank
+from accelci.worker.process.children.starter import ForkServerStarter
 from accelci.worker.process.gang_parent import GangParent
-from accelci.worker.protocol import StartGang, ZygoteReady
+from accelci.worker.process.preloading import inputs
+from accelci.worker.process.preloading.recorder import recording_root
+from accelci.worker.process.preloading.store import PRELOADED
+from accelci.worker.protocol import ExtendZygote, StartGang, ZygoteReady
 from accelci.worker.registry import AGENT_STORE_VARIABLE
-from accelci.worker.variables import noting_variables
+from accelci.worker.site.accelci_watch import WARM_VARIABLE
 
 
-def main(device_type: str, *preload: str) -> None:
-    """Standard input is the socket to the supervisor."""
+def main(device_type: str, read_late: str = "", *preload: str) -> None:
+    """Standard input is the socket to the supervisor. A fork may change the `read_late` variables."""
     # An import can hang in a sick driver, where we would never notice the supervisor hanging up.
     processes.signal_on_parent_death(signal.SIGKILL)
     supervisor = Channel(os.dup(0))
     with Path(os.devnull).open() as nothing:
         os.dup2(nothing.fileno(), 0)
-    variables: set[str] = set()  # a fork is too late to set those that an import has read
-    with noting_variables(variables.add), shadowing.preloading():
+    with recording_root(read_late.split(",")):
         for name in preload:
             # The rank that needs the module imports it again, and reports the error.
             with contextlib.suppress(Exception):
                 importlib.import_module(name)
-    early_variables.prepare(variables)
     exits.note_native_libraries()
-    gc.freeze()
-    gc.enable()
     processes.signal_on_parent_death(0)
-    started = _driver_started(device_type)
-    supervisor.send(ZygoteReady(_software(preload), started, sorted(variables)))
+    _announce_and_serve(supervisor, _software(preload), _driver_started(device_type))
+
+
+def _announce_and_serve(supervisor: Channel, software: dict[str, str], driver_started: bool) -> NoReturn:
+    variables = {access.name for access in PRELOADED.accesses if access.kind == inputs.READ}
+    supervisor.send(ZygoteReady(software, driver_started, sorted(variables)))
     _serve(socket.socket(fileno=os.dup(supervisor.fileno())), supervisor)
     leftovers.remove(leftovers.openmp_files([os.getpid()]))
     os._exit(0)
@@ -96,8 +100,13 @@ def _become_gang_parent(fds: list[int], requests: socket.socket, wakeups: proces
     requests.close()
     control = Channel(fds[0])
     try:
-        spec = control.expect(StartGang)
-        return _run_gang(spec, control, fds) if spec else 0
+        spec = control.receive()
+        if isinstance(spec, ExtendZygote):
+            from accelci.worker.process.extended_zygote import extend
+
+            extend(spec, control)
+            _announce_and_serve(control, {}, driver_started=False)
+        return _run_gang(spec, control, fds) if isinstance(spec, StartGang) else 0
     except Exception as error:
         uncaught.report_crash(error, control)
         return 1
@@ -110,7 +119,8 @@ def _run_gang(spec: StartGang, control: Channel, fds: list[int]) -> int:
         if stat.S_ISDIR(os.fstat(fd).st_mode):  # it would lead out of a sandbox that a test starts
             os.set_inheritable(fd, False)
     listener = _listen(spec)
-    parent = GangParent(control)
+    is_warm = spec.env.get(WARM_VARIABLE)
+    parent = GangParent(control, ForkServerStarter(spec.scratch, "torch" in sys.modules) if is_warm else None)
     for number in range(size):
         own = rank_fds[2 * number : 2 * number + 2]
         others = [fd for fd in (*rank_fds, listener) if fd is not None and fd not in own]

@@ -13,7 +13,6 @@ import pytest
 
 from accelci.worker import protocol, runtime, uncaught
 from accelci.worker.channel import Channel
-from accelci.worker.process.shadowing import PathWatch
 from accelci.worker.pytest_side import compat, listing, third_party
 from accelci.worker.pytest_side.conftest_reports import ConftestReports
 from accelci.worker.pytest_side.loop import TestLoop
@@ -32,7 +31,7 @@ _REPORT_FILES = ("xmlpath", "htmlpath", "report_log", "json_report")
 _MAX_WARNINGS = 1000
 
 
-def run(task: protocol.RunPytest, channel: Channel, path_watch: PathWatch) -> int:
+def run(task: protocol.RunPytest, channel: Channel) -> int:
     variable = "PYTEST_XDIST_WORKER" if task.as_worker else "RANK"
     rank = int(os.environ[variable].removeprefix("gw")) if task.in_gang else 0
     options: dict[str, object] = {
@@ -45,7 +44,7 @@ def run(task: protocol.RunPytest, channel: Channel, path_watch: PathWatch) -> in
     }
     os.environ["COVERAGE_FILE"] = f"{task.coverage}/{os.urandom(8).hex()}"
     Path(task.coverage).mkdir(exist_ok=True)
-    driver = Driver(task, channel, path_watch, rank)
+    driver = Driver(task, channel, rank)
     readers = (driver.xdist, TempFolders(task, driver.xdist, rank), driver.conftest_reports)
     plugins = [*readers, driver.narrowing, driver]
     return run_pytest(task.args, task.scratch, options, plugins, [each.read_options for each in readers])
@@ -54,16 +53,15 @@ def run(task: protocol.RunPytest, channel: Channel, path_watch: PathWatch) -> in
 class Driver:
     """The plugin that sets up a rank's session and reports its collection. `TestLoop` runs the tests."""
 
-    def __init__(self, task: protocol.RunPytest, channel: Channel, path_watch: PathWatch, rank: int) -> None:
+    def __init__(self, task: protocol.RunPytest, channel: Channel, rank: int) -> None:
         self.xdist = StandIn(task)
         self.narrowing = Narrowing(task.only)
         self.conftest_reports = ConftestReports()
         self._task = task
         self._channel = channel
-        self._path_watch = path_watch
         self._rank = rank
         self._size = task.devices if task.in_gang else 1
-        self._loop = TestLoop(channel, path_watch, Path(task.scratch, "shared"), rank)
+        self._loop = TestLoop(channel, Path(task.scratch, "shared"), rank)
         self._warnings: set[str] = set()
         self._problems: list[protocol.CollectionProblem] = []
         self._noting = contextlib.ExitStack()
@@ -107,7 +105,6 @@ class Driver:
         compat.silence_terminal(self._config)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._path_watch.check()
         if not report.passed:
             self._problems.append(describe_collection(report))
 
@@ -130,7 +127,6 @@ class Driver:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._noting.close()
-        self._path_watch.check()
         items = {} if self._config.option.collectonly else listing.by_name(session.items)
         collection = self._describe_collection(items)
         try:

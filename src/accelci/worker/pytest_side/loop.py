@@ -14,7 +14,6 @@ from accelci.worker import protocol, runtime
 from accelci.worker.channel import Channel
 from accelci.worker.codec import ProtocolError
 from accelci.worker.failure_kinds import FailureKind
-from accelci.worker.process.shadowing import PathWatch
 from accelci.worker.pytest_side import compat, third_party
 from accelci.worker.pytest_side.argv import OwnArgv
 from accelci.worker.pytest_side.clean_end import Devices, Garbage
@@ -44,9 +43,8 @@ class _Running:
 class TestLoop:
     """The plugin that takes the place of pytest's own loop. It owns the running test and the counts."""
 
-    def __init__(self, channel: Channel, path_watch: PathWatch, shared_root: Path, rank: int) -> None:
+    def __init__(self, channel: Channel, shared_root: Path, rank: int) -> None:
         self._channel = channel
-        self._path_watch = path_watch
         self._shared_root = shared_root
         self._rank = rank
         self._running: _Running | None = None
@@ -144,7 +142,6 @@ class TestLoop:
     def _ask_for_next(self, running: _Running) -> pytest.Item | None:
         if not running.asked_for_next:
             running.asked_for_next = True
-            self._path_watch.check()
             self._channel.send(protocol.BodyEnded(running.name, running.take_reports()))
             answer = self._channel.expect(protocol.NextTest)
             running.following = self._items[answer.test] if answer and answer.test else None

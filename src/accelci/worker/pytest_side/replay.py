@@ -9,7 +9,6 @@ import pytest
 
 from accelci.worker.channel import Channel
 from accelci.worker.codec import Decoder
-from accelci.worker.process.shadowing import PathWatch
 from accelci.worker.protocol import MergedResult, WriteReports
 from accelci.worker.pytest_side import third_party
 from accelci.worker.pytest_side.options import run_pytest
@@ -93,7 +92,7 @@ class _Replayer:
         return self._session.testsfailed > self.failures
 
 
-def run(task: WriteReports, channel: Channel, path_watch: PathWatch) -> int:
+def run(task: WriteReports, channel: Channel) -> int:
     replayer = _Replayer(task)
     # The terminal has shown each result already; what is left to print is the plugins' summaries.
     options = {"verbose": -2, "tbstyle": "no", "reportchars": "N", "maxfail": 0, "usepdb": False}

@@ -46,7 +46,7 @@ class _AfterImport:
             execute = spec.loader.exec_module
 
             def exec_module(module: Any) -> None:
-                del spec.loader.exec_module
+                vars(spec.loader).pop("exec_module", None)  # two hooks may wait for one module
                 execute(module)
                 self._then(module)
 

@@ -6,11 +6,10 @@ import os
 
 from accelci.worker import runtime
 from accelci.worker.channel import Channel
-from accelci.worker.process.shadowing import PathWatch
 from accelci.worker.protocol import DeviceFault, Probe, ProbePassed
 
 
-def run(task: Probe, channel: Channel, path_watch: PathWatch) -> int:
+def run(task: Probe, channel: Channel) -> int:
     rank = int(os.environ["RANK"])
     try:
         runtime.check_count(task.stack, task.devices)

@@ -1,0 +1,265 @@
+"""Makes a warm child and its proxy look like one process, with the warm child's id.
+
+`Popen.pid` and `Process.pid` give that id, signals go straight to it, and waiting for it waits for the
+proxy. The two are matched through links in the gang's scratch folder. `subprocess` and `multiprocessing`
+themselves keep to the proxy's id, so an exit status never depends on any of this.
+"""
+
+from __future__ import annotations
+
+import os
+import posix
+import sys
+from time import monotonic, sleep
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# Longer than the fork server lets a template take. After that, the child is made to start cold.
+_DECISION_SECONDS = 130.0
+_PF_FORKNOEXEC = 0x40
+# Out of reach of a test's patches. The folder is empty where children start cold.
+_state: dict[str, Any] = {"folder": "", "monotonic": monotonic, "sleep": sleep}
+# The id that this process has been given for each proxy. One that it has forked itself keeps its own.
+_shown: dict[int, int] = {}
+
+
+def _read(path: str) -> bytes:
+    try:
+        fd = posix.open(path, posix.O_RDONLY | posix.O_CLOEXEC)
+        try:
+            return b"".join(iter(lambda: posix.read(fd, 2**16), b""))
+        finally:
+            posix.close(fd)
+    except OSError:
+        return b""
+
+
+def _stat(pid: int, field: int) -> int:
+    """Return a field of /proc/PID/stat, numbered as in proc(5); 0 if the process has gone."""
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    return int(fields[field - 3]) if fields else 0
+
+
+def _follow(name: str) -> list[int]:
+    try:
+        return [int(word) for word in posix.readlink(f"{_state['folder']}/{name}").split()]
+    except OSError:
+        return []
+
+
+def _link(name: str, text: str, replace: bool) -> bool:
+    path = f"{_state['folder']}/{name}"
+    try:
+        if replace and _follow(name):
+            posix.unlink(path)
+        posix.symlink(text, path)
+    except OSError:
+        return False
+    return True
+
+
+def note_worker(proxy: int, worker: int) -> bool:
+    """Record which process runs a proxy's program: itself, for a cold start. Only the first record holds."""
+    start = _stat(proxy, 22)
+    if worker != proxy:
+        _link(f"proxy-of-{worker}", f"{proxy} {start}", replace=True)
+    return _link(f"worker-of-{proxy}", f"{worker} {start}", replace=not worker_of(proxy))
+
+
+def worker_of(proxy: int, start: int = 0) -> int:
+    """Return what `note_worker` recorded for the process that has this id now, or had it since `start`."""
+    found = _follow(f"worker-of-{proxy}") if _state["folder"] else []
+    return found[0] if found and found[1] == (start or _stat(proxy, 22) or found[1]) else 0
+
+
+def proxy_of(worker: int) -> int:
+    """Return the proxy of a warm child, until it has been waited for. Otherwise 0."""
+    found = _follow(f"proxy-of-{worker}") if _state["folder"] else []
+    return found[0] if found and found[1] == _stat(found[0], 22) and worker_of(found[0]) == worker else 0
+
+
+def death_signal(worker: int) -> int:
+    """Return the signal that a warm child has asked to get when its parent dies, or 0."""
+    return sum(_follow(f"death-signal-of-{worker}"))
+
+
+def _may_hand_over(pid: int) -> bool:
+    """Whether a new child is a Python that will run our `sitecustomize`, or has yet to show what it is."""
+    if _read(f"/proc/{pid}/stat").rpartition(b")")[2][1:2] in (b"", b"Z", b"T"):
+        return False
+    command = _read(f"/proc/{pid}/cmdline").split(b"\0")
+    env = _read(f"/proc/{pid}/environ")
+    if _stat(pid, 9) & _PF_FORKNOEXEC or not _stat(pid, 51):  # before or inside `exec`
+        return bool(_stat(pid, 9) & _PF_FORKNOEXEC or command == [b""])
+    for word in command[1:]:
+        if word in (b"-c", b"-m") or not word.startswith(b"-"):
+            break
+        if word[1:2] != b"W" and set(word) & set(b"IES"):
+            return False
+    wanted = (b"ACCELCI_WARM=", f"ACCELCI_SCRATCH={_state['folder']}\0", __file__.rpartition("/")[0])
+    is_python = command[0].rpartition(b"/")[2].startswith(b"python") and _is_same_program(pid)
+    return is_python and all(os.fsencode(text) in env for text in wanted)
+
+
+def _is_same_program(pid: int) -> bool:
+    try:
+        return posix.readlink(f"/proc/{pid}/exe") == posix.readlink("/proc/self/exe")
+    except OSError:
+        return False
+
+
+def _await_worker(pid: int, start: int) -> int:
+    deadline = _state["monotonic"]() + _DECISION_SECONDS
+    while not worker_of(pid, start) and _stat(pid, 22) == start and _may_hand_over(pid):
+        if _state["monotonic"]() > deadline:
+            note_worker(pid, pid)
+            break
+        _state["sleep"](0.002)
+    worker = worker_of(pid, start) or pid
+    if _stat(pid, 22) == start:
+        _shown[pid] = worker
+    return worker
+
+
+class _Translating:
+    """A function of `os` that takes or gives a process id. Like the real one, it is no method in a class."""
+
+    def __init__(self, name: str, translate: Callable[..., Any]) -> None:
+        self.__wrapped__ = getattr(os, name)
+        self.__name__ = self.__qualname__ = name
+        self.__module__, self.__doc__ = "os", self.__wrapped__.__doc__
+        self._translate = translate
+
+    def __call__(self, *values: Any, **keywords: Any) -> Any:
+        if keywords or not _state["folder"] or not all(type(pid) is int for pid in values[:1]):
+            return self.__wrapped__(*values, **keywords)
+        return self._translate(self.__wrapped__, *values)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def _on_worker(real: Any, pid: int, *rest: Any) -> Any:
+    """A warm child is gone once it ends. Its proxy is the zombie that a cold child would be."""
+    try:
+        return real(worker_of(pid, _stat(pid, 22) or -1) or pid, *rest)
+    except ProcessLookupError:
+        return real((proxy_of(pid) if pid > 0 else -proxy_of(-pid)) or pid, *rest)
+
+
+def _on_group(real: Any, group: int, *rest: Any) -> Any:
+    try:
+        return real(group, *rest)
+    except ProcessLookupError:
+        return real(proxy_of(group) or group, *rest)
+
+
+def _on_proxy(real: Any, pid: int, *rest: Any) -> Any:
+    return real(proxy_of(pid) or pid, *rest)
+
+
+def _waiting(real: Any, *values: Any) -> Any:
+    pid = values[0] if real.__name__ in ("waitpid", "wait4") and values else 0
+    ended, *rest = _on_proxy(real, *values) if pid > 0 else real(*values)
+    shown = _shown.pop(ended, ended)
+    return (ended and (pid if pid > 0 else shown)), *rest
+
+
+def _waiting_by_id(real: Any, kind: int, pid: int, options: int) -> Any:
+    result = real(kind, (proxy_of(pid) if kind == posix.P_PID else 0) or pid, options)
+    if result is None:
+        return None
+    return type(result)((pid if kind == posix.P_PID else _shown.get(result[0], result[0]), *result[1:]))
+
+
+def _parent(real: Any) -> Any:
+    return _stat(proxy_of(posix.getpid()), 4) or real()
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("kill", "getpgid", "getsid"), _on_worker),
+    **dict.fromkeys(("wait", "wait3", "wait4", "waitpid"), _waiting),
+    "killpg": _on_group,
+    "pidfd_open": _on_proxy,
+    "waitid": _waiting_by_id,
+    "getppid": _parent,
+}
+
+
+def wrap_os() -> None:
+    """Call before other imports, since modules keep these functions. It has no effect until `install`."""
+    for name, translate in _FUNCTIONS.items():
+        if hasattr(os, name) and not hasattr(getattr(os, name), "_translate"):
+            setattr(os, name, _Translating(name, translate))
+
+
+def use_folder(folder: str) -> None:
+    _state["folder"] = folder
+
+
+def install(folder: str, after_import: Callable[[str, Callable[[Any], None]], None]) -> None:
+    use_folder(folder)
+    wrap_os()
+    after_import("subprocess", _show_in_popen)
+    after_import("multiprocessing.process", _show_in_process)
+    after_import("psutil", _show_in_psutil)
+    after_import("torch.multiprocessing.spawn", _note_death_signals)
+
+
+def _show_in_popen(subprocess: Any) -> None:
+    def read(popen: Any) -> Any:
+        pid, start = vars(popen).get("pid"), vars(popen).get("_accelci_start")
+        is_inside = sys._getframe(1).f_globals is vars(subprocess)
+        return pid if is_inside or not start else _await_worker(pid, start)
+
+    def write(popen: Any, pid: Any) -> None:
+        is_new = type(pid) is int and sys._getframe(1).f_globals is vars(subprocess)
+        vars(popen).update(pid=pid, _accelci_start=_stat(pid, 22) if is_new else 0)
+
+    subprocess.Popen.pid = property(read, write)
+
+
+def _show_in_process(process: Any) -> None:
+    ident, start = process.BaseProcess.ident.fget, process.BaseProcess.start
+
+    def noting_start(self: Any) -> None:
+        start(self)
+        if getattr(self._popen, "method", "") == "spawn":
+            self._popen.accelci_start = _stat(self._popen.pid, 22)
+
+    def read(self: Any) -> Any:
+        pid, started = ident(self), getattr(self._popen, "accelci_start", 0)
+        return _await_worker(pid, started) if started else pid
+
+    process.BaseProcess.start = noting_start
+    process.BaseProcess.ident = process.BaseProcess.pid = property(read)
+
+
+def _show_in_psutil(psutil: Any) -> None:
+    if not hasattr(psutil, "_ppid_map"):
+        return
+    parents_of_all, parent_of = psutil._ppid_map, psutil._psplatform.Process.ppid
+
+    def without_proxies() -> dict[int, int]:
+        parents: dict[int, int] = parents_of_all()
+        for worker in list(parents):
+            if (proxy := proxy_of(worker)) in parents and proxy:
+                parents[worker] = parents.pop(proxy)
+        return parents
+
+    psutil._ppid_map = without_proxies
+    psutil._psplatform.Process.ppid = lambda process: _stat(proxy_of(process.pid), 4) or parent_of(process)
+
+
+def _note_death_signals(spawn: Any) -> None:
+    """torch's children ask for a signal when their parent dies, and a warm child's parent is a template."""
+    ask = getattr(spawn, "_prctl_pr_set_pdeathsig", None)
+
+    def asking(number: int) -> Any:
+        _link(f"death-signal-of-{posix.getpid()}", str(int(number)), replace=True)
+        return ask and ask(number)
+
+    spawn._prctl_pr_set_pdeathsig = asking
