@@ -13,7 +13,7 @@ NATIVE_VARIABLES = re.compile(
     r"_*(PYTORCH|TORCH|ATEN|C10|CAFFE2|GLOG|GLOO|KINETO|NPY|OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|DNNL|ONEDNN|FBGEMM"
     r"|CUDA|CUDNN|CUBLAS|NV|NCCL|RCCL|HIP|HSA|ROC|AMD|MIOPEN|ZE|SYCL|UR_|ONEAPI|CCL).*|.*_THREADS|.*_VISIBLE_(DEVICES|MODULES)"
 )
-# Those of them that accelci or torchrun sets for each rank or gang, and that are read only when they are needed.
+# Those of them that accelci or torchrun sets for each gang or rank, and that are read only when needed.
 _READ_LATE = re.compile(
     r"TORCH(ELASTIC|INDUCTOR)_.*|TORCH_NCCL_ASYNC_ERROR_HANDLING|TORCH_EXTENSIONS_DIR|.*_DEVICE_ORDER"
 )

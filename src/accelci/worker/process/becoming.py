@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import sys
@@ -27,12 +28,12 @@ def take_surroundings(env: Mapping[str, str], cwd: str) -> None:
     os.environ.update(env)
 
 
-def finds_preloaded_copies() -> bool:
-    """Whether sys.path, as it is now, leads to the preloaded copy of each module."""
+def shadowing_file() -> str:
+    """Return a file to which sys.path now leads in place of a preloaded module, if there is one."""
     for entry in list(sys.path_importer_cache):
         if not is_installed(f"{entry}/") and not is_standard(f"{entry}/"):
             del sys.path_importer_cache[entry]
-    return not find_shadow(PRELOADED.origins, has_other_finders=False)
+    return find_shadow(PRELOADED.origins, has_other_finders=False)
 
 
 def begin(on_difference: Callable[[str], NoReturn], is_rank: bool) -> None:
@@ -55,9 +56,15 @@ def begin(on_difference: Callable[[str], NoReturn], is_rank: bool) -> None:
     HiddenModules(on_difference, Learner(is_rank).note).hide()
 
 
-def tell_fork_server(folder: str, kind: type[Message], text: str) -> NoReturn:
-    """Pass a message on to the supervisor, which will end the gang. An exit could fail the test first."""
-    accelci_link.send(accelci_link.open_server(folder, as_client=True), (kind.__name__, text))
+def send_to_supervisor(scratch: str, kind: type[Message], text: str) -> None:
+    """Send a message by way of the fork server, from a process that has no channel of its own."""
+    with contextlib.suppress(OSError):  # the gang is ending
+        accelci_link.send(accelci_link.open_server(scratch, as_client=True), (kind.__name__, text))
+
+
+def give_up(scratch: str, kind: type[Message], text: str) -> NoReturn:
+    """Send a message at which the supervisor ends the gang, and wait. An exit could fail the test first."""
+    send_to_supervisor(scratch, kind, text)
     for number in processes.STOP_SIGNALS:
         processes.libc.signal(number, None)
     while True:

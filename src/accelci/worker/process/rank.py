@@ -57,7 +57,7 @@ def start(spec: protocol.StartGang, number: int, own: Sequence[int], others: Seq
     first_path = str(Path(spec.script).resolve().parent if spec.script else Path.cwd())
     _put_first_on_path(first_path)
     differs = first_difference(PRELOADED.accesses, Surroundings(env, spec.cwd, []))
-    if spec.cold or differs or not becoming.finds_preloaded_copies():
+    if spec.cold or differs or becoming.shadowing_file():
         os.set_inheritable(socket, True)
         replace_process([spec.python, "-u", BOOT, "rank", str(socket), first_path], env)
     becoming.begin(functools.partial(_ask_for_cold_start, channel, spec.scratch), is_rank=True)
@@ -66,7 +66,7 @@ def start(spec: protocol.StartGang, number: int, own: Sequence[int], others: Seq
 
 def _ask_for_cold_start(channel: Channel, scratch: str, cause: str) -> NoReturn:
     if not channel.is_open:  # in a fork that a test has made
-        becoming.tell_fork_server(scratch, protocol.NeedsColdStart, cause)
+        becoming.give_up(scratch, protocol.NeedsColdStart, cause)
     channel.send(protocol.NeedsColdStart(cause))
     Real.exit(1)
 

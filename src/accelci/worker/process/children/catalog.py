@@ -14,8 +14,9 @@ from accelci.worker.process.preloading import inputs
 from accelci.worker.process.preloading.extending import Verdict
 from accelci.worker.process.preloading.inputs import Access, Surroundings
 
-# How often a module of torch is preloaded on the mere chance that a child imports it, until that pays.
+# How many templates may make one import without any of them being used again.
 _TRIES = 3
+_PER_TEST = (inputs.READ, inputs.NAMES, inputs.CWD, inputs.ARGV)
 
 
 @dataclass(eq=False)
@@ -29,7 +30,8 @@ class Template:
     learned: frozenset[str] = frozenset()  # modules of torch that other processes have imported
     steps: tuple[str, ...] = ()  # of a program: those that loaded something, in order
     done: set[str] = field(default_factory=set)  # steps that need nothing more
-    uses: int = 0
+    added: frozenset[str] = frozenset()  # the steps for which it was built
+    occasion: object = None  # the launch that it was built for, until another has used it
 
     @property
     def root(self) -> Template:
@@ -52,12 +54,29 @@ class Catalog:
 
     def __init__(self) -> None:
         self.templates: list[Template] = []  # the least recently used first
-        self._refused: set[str] = set()
+        self.unshared: set[str] = set()  # modules of libraries that each child imports itself
         self._need_cold: set[str] = set()
         self._not_learned: set[str] = set()
         self._failed_interpreters: list[object] = []
         self._unrewarded: Counter[str] = Counter()
         self._read_by_learned: set[str] = set()
+
+    def note_volatile(self, request: Request, program: Program, occasion: object) -> bool:
+        """Stop sharing a module whose inputs were never the same twice. Returns whether it found one."""
+        now = Surroundings(program.env, request.cwd, program.argv)
+        count = len(self.unshared)
+        own = [each for each in self.templates if each.steps and each.parent and _leads(each, program.steps)]
+        for each in own if all(inputs.first_difference(each.accesses, now) for each in own) else ():
+            if each.occasion not in (None, occasion) and not inputs.first_difference(each.root.accesses, now):
+                # It is in one of these steps. Their leading imports become steps in turn.
+                steps = (step.replace(":", ".") for step in each.steps)
+                readers = {
+                    a.module
+                    for a in each.accesses
+                    if a.kind in _PER_TEST and inputs.first_difference([a], now)
+                }
+                self.unshared.update(readers.intersection(steps) or [each.steps[-1].replace(":", ".")])
+        return len(self.unshared) > count
 
     def choose(
         self, request: Request, program: Program, learned: Sequence[str], may_build: bool
@@ -65,8 +84,6 @@ class Catalog:
         """Return None for a cold start."""
         if self._need_cold.intersection(program.steps):
             return None
-        end = next((n for n, step in enumerate(program.steps) if step in self._refused), len(program.steps))
-        steps = program.steps[:end]
         # The program may change a variable first, and import such a module afterwards.
         allows_learned = program.written.isdisjoint(self._read_by_learned)
         now = Surroundings(program.env, request.cwd, program.argv)
@@ -75,39 +92,40 @@ class Catalog:
             for each in sorted(self.templates, key=lambda template: -len(template.modules))
             if each.interpreter == request.interpreter
             and (allows_learned or not each.learned)
-            and _leads(each, steps)
+            and _leads(each, program.steps)
             and not inputs.first_difference(each.accesses, now)
         )
-        if (best := next(fitting, None)) is None:
+        best = next(fitting, None)
+        if best is None:
             return Build(None) if may_build and request.interpreter not in self._failed_interpreters else None
         wanted = [
             n for n in best.lacks(learned) if n not in self._not_learned and self._unrewarded[n] < _TRIES
         ]
-        if not may_build or not (best.lacks(steps) or (wanted and allows_learned)):
-            return best
-        if wanted and allows_learned:
+        if may_build and wanted and allows_learned:
             # A template with no program's libraries serves every program, so it gets them first.
             common = next((each for each in itertools.chain([best], fitting) if not each.steps), best)
             return Build(common if common.lacks(wanted) else best, tuple(common.lacks(wanted) or wanted))
-        return Build(best, tuple(steps), is_own=True)
+        if may_build and best.lacks(program.steps):
+            return Build(best, tuple(program.steps), is_own=True)
+        return best
 
     def add(self, template: Template) -> None:
         self.templates.append(template)
         if template.parent:
             new = template.learned - template.parent.learned
-            self._unrewarded.update(new)
+            self._unrewarded.update(template.added)
             self._read_by_learned.update(
                 access.name
                 for access in template.accesses[len(template.parent.accesses) :]
                 if new and access.kind == inputs.READ
             )
 
-    def note_use(self, template: Template) -> None:
-        template.uses += 1
-        if template.uses == 2 and template.parent:
-            self._unrewarded.subtract(template.learned - template.parent.learned)
+    def note_use(self, template: Template, occasion: object) -> None:
         used: Template | None = template
         while used:  # a parent counts as used too, so that it outlasts what was forked from it
+            if used.occasion not in (None, occasion):
+                used.occasion = None
+                self._unrewarded.subtract(used.added)
             if used in self.templates:
                 self.templates.remove(used)
                 self.templates.append(used)
@@ -117,8 +135,10 @@ class Catalog:
         """`step` is the one that the build had begun."""
         if verdict is Verdict.NOTHING_NEW and build.parent:
             build.parent.done.update(build.steps)
+        elif verdict is Verdict.DIFFERS or (build.is_own and not step):
+            self._need_cold.add(step or build.steps[-1])
         elif build.is_own:
-            (self._need_cold if verdict is Verdict.DIFFERS else self._refused).add(step)
+            self.unshared.add(step.replace(":", "."))
         else:  # the later ones mostly build on it, and each would cost another try
             self._not_learned.update(build.steps[build.steps.index(step) if step else 0 :])
 

@@ -25,12 +25,12 @@ _PR_SET_MM, _PR_SET_MM_MAP = 35, 14
 
 
 def run(request: Request, proxy: socket.socket, fds: list[int]) -> NoReturn:
-    """Exits before it answers the proxy if the program must start cold after all."""
+    """Call with the sys.path that the imports will see. For a cold start after all, it exits unannounced."""
     folder = request.env[SCRATCH_VARIABLE]
     try:
         _become(request, proxy, fds)
     except Exception:
-        becoming.tell_fork_server(folder, protocol.Crashed, traceback.format_exc())
+        becoming.give_up(folder, protocol.Crashed, traceback.format_exc())
     try:
         main_program.run(request.mode, request.target, request.argv[1:])
         code = 0
@@ -43,7 +43,7 @@ def _become(request: Request, proxy: socket.socket, fds: list[int]) -> None:
     folder = request.env[SCRATCH_VARIABLE]
 
     def on_difference(cause: str) -> NoReturn:
-        becoming.tell_fork_server(folder, protocol.NeedsColdStart, f"starts a process that {cause}")
+        becoming.give_up(folder, protocol.NeedsColdStart, f"starts a process that {cause}")
 
     try:
         becoming.take_surroundings(request.env, f"/proc/{request.pid}/cwd")
@@ -51,15 +51,16 @@ def _become(request: Request, proxy: socket.socket, fds: list[int]) -> None:
             resource.setrlimit(limit, resource.prlimit(request.pid, limit))
     except (OSError, ValueError):  # the proxy has gone, or has limits that we may not take
         Real.exit(0)
-    sys.path[:] = search_path(request)
     sys.executable, sys.argv = request.executable, request.argv
     if hasattr(sys, "orig_argv"):
         sys.orig_argv = request.command
     os.setsid() if request.leads_session else os.setpgid(0, 0)
     os.umask(request.umask)
     _take_signals(request)
-    if not becoming.finds_preloaded_copies():
+    if file := becoming.shadowing_file():
+        becoming.send_to_supervisor(folder, protocol.ForkServerLog, f"it starts cold after all, for {file}")
         Real.exit(0)
+    sys.path[:] = search_path(request)
     accelci_link.send(proxy, ("begun", os.getpid()))
     if accelci_link.receive(proxy)[0] is None:
         Real.exit(0)

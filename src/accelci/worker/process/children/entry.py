@@ -8,6 +8,7 @@ import os
 import pickle
 import re
 import select
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,12 @@ def search_path(request: Request) -> list[str]:
     ]
 
 
-def program_of(request: Request, fds: list[int]) -> Program:
+def program_of(request: Request, fds: list[int], unshared: Container[str]) -> Program:
     def absolute(path: list[str]) -> list[str]:
         return [str(Path(request.cwd, entry)) for entry in path]
 
     program = Program(absolute(search_path(request)), dict(request.env), request.argv)
+    reader = Reader(program, unshared)
     spawn = _SPAWN.fullmatch(request.target)
     if spawn and int(spawn[1]) in request.fds:
         data, modules = _read_spawn_data(_peek(fds[request.fds.index(int(spawn[1]))]))
@@ -44,13 +46,13 @@ def program_of(request: Request, fds: list[int]) -> Program:
         name = data.get("init_main_from_name", "")
         # multiprocessing does not import a package's __main__ again.
         name = "" if name.endswith("__main__") else name
-        Reader(program).read(script=data.get("init_main_from_path", ""), module=name, then=modules)
+        reader.read(script=data.get("init_main_from_path", ""), module=name, then=modules)
     elif request.mode == "-c":
-        Reader(program).read(code=request.target)
+        reader.read(code=request.target)
     elif request.mode == "-m":
-        Reader(program).read(module=request.target)
+        reader.read(module=request.target)
     else:
-        Reader(program).read(script=str(Path(request.cwd, request.target)))
+        reader.read(script=str(Path(request.cwd, request.target)))
     if _FORKSERVER in request.target:
         program.may_use_torch = "libtorch" in processes.read_proc(processes.parent_of(request.pid), "maps")
     return program

@@ -6,7 +6,7 @@ import ast
 import functools
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -44,7 +44,9 @@ class _Stop(Exception):
 class Reader:
     """Follows a program through its own files, and fills in a `Program`. It owns the set of files read."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, unshared: Container[str]) -> None:
+        """`unshared` are the modules of libraries that each process imports itself, like the project's."""
+        self._unshared = unshared
         self._program = program
         self._read: set[Path] = set()
 
@@ -134,21 +136,17 @@ class Reader:
             return
         modules = [".".join(parts[: end + 1]) for end in range(len(parts))]
         top = self._file_of(parts[0])
-        if top and is_installed(str(top)):
-            steps = [*modules, *(f"{module}:{name}" for name in names if name != "*")]
-            self._program.steps += [step for step in steps if step not in self._program.steps]
-            return
-        for each in modules:
-            if file := self._file_of(each):
+        is_library = bool(top and is_installed(str(top)))
+        for step in [*modules, *(f"{module}:{name}" for name in names if name != "*")]:
+            each = step.replace(":", ".")
+            if is_library and each not in self._unshared:
+                self._program.steps += [step] * (step not in self._program.steps)
+            elif file := self._file_of(each):
                 self._follow_file(file, each if file.name == "__init__.py" else each.rpartition(".")[0])
-            elif not self._folders_of(each):  # compiled, missing, or found by a finder of its own
+            elif is_library or (step == each and not self._folders_of(each)):
+                # It is compiled, missing, or found by a finder of its own.
                 self._program.may_use_torch = True
                 raise _Stop
-        # Only the package can say whether such a name is a submodule.
-        if any(self._file_of(f"{module}.{name}") for name in names):
-            for name in names:
-                if self._file_of(f"{module}.{name}"):
-                    self._import(f"{module}.{name}")
 
     def _is_standard(self, module: str) -> bool:
         top = module.partition(".")[0]

@@ -41,7 +41,7 @@ class _Client:
     link: socket.socket
     request: Request
     fds: list[int]
-    program: Program
+    occasion: object  # equal for the processes of one launch
     awaited: list[Build] = field(default_factory=list)
 
 
@@ -93,7 +93,7 @@ class Server:
         """`root` is the link to a template that is a fork of this process, if that has imported torch."""
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         if root:
-            self._add(root, template.summary(), Build(None))
+            self._add(root, template.summary(), Build(None), None)
         while True:
             poller = select.poll()
             for each in (self._listener, *self._building):
@@ -120,14 +120,18 @@ class Server:
         if kind == "start":
             request = Request(**content)
             if request.is_understood and len(fds) == len(request.fds):
-                self._answer(_Client(link, request, fds, entry.program_of(request, fds)))
+                occasion = request.env.get("PYTEST_CURRENT_TEST"), processes.parent_of(request.pid)
+                self._answer(_Client(link, request, fds, occasion))
                 return
         elif message:
             self._gang_parent.send(protocol.MESSAGE_TYPES[kind](content))
         _close(link, fds)
 
     def _answer(self, client: _Client) -> None:
-        request, program = client.request, client.program
+        request, catalog = client.request, self._catalog
+        program = entry.program_of(request, client.fds, catalog.unshared)
+        if catalog.note_volatile(request, program, client.occasion):
+            program = entry.program_of(request, client.fds, catalog.unshared)
         choice = None
         if (
             program.may_use_torch
@@ -140,13 +144,15 @@ class Server:
             )
         try:
             if isinstance(choice, Build):
-                self._wait_for(choice, client)
+                self._wait_for(choice, client, program)
                 return
             if choice:
                 accelci_link.send(
-                    self._links[choice], ("start", tuple(request)), [client.link.fileno(), *client.fds]
+                    self._links[choice],
+                    ("start", (tuple(request), program.path)),
+                    [client.link.fileno(), *client.fds],
                 )
-                self._catalog.note_use(choice)
+                self._catalog.note_use(choice, client.occasion)
         except ConnectionError:  # the template has been killed
             self._drop(choice.parent if isinstance(choice, Build) else choice)
             self._answer(client)
@@ -154,7 +160,7 @@ class Server:
         self._log(f"{request.target[:200]!r} starts {'warm' if choice else 'cold'}")
         _close(client.link, client.fds)
 
-    def _wait_for(self, build: Build, client: _Client) -> None:
+    def _wait_for(self, build: Build, client: _Client, program: Program) -> None:
         is_repeat = build in client.awaited
         client.awaited.append(build)
         for building in self._building.values():
@@ -164,7 +170,7 @@ class Server:
                 return
         self._log(f"a template imports {', '.join(build.steps) or 'torch'}")
         ours, theirs = socket.socketpair()
-        request, program = client.request, client.program
+        request = client.request
         with theirs:
             if build.parent:
                 order = (
@@ -185,7 +191,7 @@ class Server:
         del self._building[link]
         parent = building.build.parent
         if kind == "ready":
-            self._add(link, content, building.build)
+            self._add(link, content, building.build, building.clients[0].occasion)
         else:
             link.close()
             self._log(f"no template, at {building.step} ({kind}): {content}")
@@ -196,13 +202,15 @@ class Server:
         for client in building.clients:
             self._answer(client)
 
-    def _add(self, link: socket.socket, summary: Any, build: Build) -> None:
+    def _add(self, link: socket.socket, summary: Any, build: Build, occasion: object) -> None:
         interpreter, accesses, modules, steps = summary
         new = Template(interpreter, [Access(*each) for each in accesses], frozenset(modules), build.parent)
         if parent := build.parent:
+            new.occasion = occasion
             new.learned = parent.learned.union(() if build.is_own else build.steps)
             new.steps = (*parent.steps, *steps * build.is_own)
             new.done = parent.done.union(build.steps)
+            new.added = frozenset(parent.lacks(build.steps))
         self._links[new] = link
         self._catalog.add(new)
         if len(self._links) > _MAX_TEMPLATES:

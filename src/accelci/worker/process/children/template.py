@@ -90,7 +90,8 @@ def _obey(server: socket.socket, proxies: dict[int, socket.socket], wakeups: pro
         for each in (server, *proxies.values()):
             each.close()
         if kind == "start":
-            child.run(Request(*content), link, fds[1:])
+            request, sys.path[:] = content
+            child.run(Request(*request), link, fds[1:])
         seen, sys.path[:], steps, is_own = content
         loading = extending.extend(_ToServer(link), Surroundings(*seen), steps, is_own)
         accelci_link.send(link, ("ready", summary(loading)))

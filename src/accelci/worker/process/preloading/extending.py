@@ -25,6 +25,7 @@ from accelci.worker.process.preloading.learning import TEST_UTILITIES
 from accelci.worker.process.preloading.recorder import Recorder, recording_root
 from accelci.worker.process.preloading.store import PRELOADED, is_installed, is_standard
 from accelci.worker.unpatched import Real
+from accelci.worker.variables import current_variables
 
 # Their imports are known to keep nothing that belongs to one process, beyond what `becoming` renews.
 _KNOWN_PACKAGES = ("torch", "numpy")
@@ -140,8 +141,6 @@ class _Step(Recorder):
             self._refuse("it seeds or uses a random generator")
         if packages := self._takes_own_values - self._renews_in_forks:
             self._refuse(f"{min(packages)} takes the process id or random bytes")
-        if any(map(_is_unknown, self.has_listed_variables)):
-            self._refuse("it reads all variables")
         if output and not self._is_own:
             self._refuse("it prints")
         PRELOADED.effects += [(self._loaded[0], functools.partial(os.write, *each)) for each in output]
@@ -165,6 +164,12 @@ class _Step(Recorder):
         self.spy(builtins, "open", self._note_file)
         self.spy(io, "open", self._note_file)
         self._wrap(random.Random, "seed", self._note_seed)
+
+    def _list_variables(self, real: Any, environ: Any) -> Any:
+        if not _is_unknown(self.module):
+            return super()._list_variables(real, environ)
+        self.note(inputs.NAMES, "", set(current_variables()))
+        return real(environ)
 
     def _note_cwd(self) -> None:
         if _is_unknown(self.module):

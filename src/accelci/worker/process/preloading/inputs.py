@@ -9,7 +9,7 @@ from accelci.worker.unpatched import Real
 from accelci.worker.variables import native_variables
 
 # The kinds of access. Plain strings, since accesses are sent with `marshal`.
-READ, WRITE, NATIVE, CWD, ARGV, FILE = "read", "write", "native", "cwd", "argv", "file"
+READ, WRITE, NAMES, NATIVE, CWD, ARGV, FILE = "read", "write", "names", "native", "cwd", "argv", "file"
 
 
 class Access(NamedTuple):
@@ -48,6 +48,8 @@ def first_difference(accesses: Iterable[Access], now: Surroundings) -> str:
             native.clear()
         elif kind == READ and env.get(name) != value:
             return name
+        elif kind == NAMES and env.keys() != value:
+            return str(min(env.keys() ^ value))
         elif kind == NATIVE:
             if name not in native:
                 native[name] = native_variables(env, name.split(","))

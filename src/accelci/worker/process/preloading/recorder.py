@@ -45,9 +45,9 @@ class Recorder(contextlib.ExitStack):
         super().__init__()
         self._read_late = read_late
         self._stack = [""]
+        self._first_path = list(sys.path)
         self._seen = set(sys.modules)
         self._listed: list[str] = []  # variables that a loop over the environment is about to read
-        self.has_listed_variables: set[str] = set()  # the modules that did
 
     @property
     def module(self) -> str:
@@ -163,7 +163,10 @@ class Recorder(contextlib.ExitStack):
         search_path = list(sys.path)
         try:
             self._need(name.rpartition(".")[0])
-            if "." not in name:
+            # What is found only through a library's own addition to sys.path comes with that library.
+            place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+            added = (f"{entry}/" for entry in sys.path if entry not in self._first_path)
+            if "." not in name and not place.startswith(tuple(added)):
                 PRELOADED.origins[name] = spec.origin or "namespace"
             if isinstance(spec.loader, ExtensionFileLoader) and not is_standard(spec.origin or ""):
                 values = native_variables(current_variables(), self._read_late)
@@ -199,7 +202,7 @@ class Recorder(contextlib.ExitStack):
         return real(environ, key)
 
     def _list_variables(self, real: Any, environ: Any) -> Any:
-        self.has_listed_variables.add(self.module)
+        """Take a loop over the environment as no look-up. torch's dependencies only filter it."""
         names = list(real(environ))
         self._listed = names[::-1]
         return iter(names)
