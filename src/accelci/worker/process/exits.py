@@ -11,6 +11,7 @@ import os
 import stat
 import sys
 import threading
+from collections.abc import Iterable
 from types import ModuleType
 from typing import NoReturn
 
@@ -24,11 +25,16 @@ _CANNOT_FLUSH = 120  # as Python has it
 _exit_interpreter = ctypes.pythonapi.Py_Exit
 # What the zygote had loaded. It stays empty in a cold rank.
 _inherited: set[bytes] = set()
+_left_out: set[bytes] = set()
 
 
-def note_native_libraries(but_installed: bool = False) -> None:
-    """Call after preloading. With `but_installed`, the new libraries of packages still get a full exit."""
-    _inherited.update(path for path in _native_libraries() if not (but_installed and b"-packages/" in path))
+def note_native_libraries(but_of: Iterable[str] = ()) -> None:
+    """Call after preloading. The new libraries of the packages `but_of` still get a full exit."""
+    folders = [os.fsencode(f"-packages/{package}") for package in but_of]
+    _inherited.update(
+        path for path in _native_libraries() - _left_out if not any(map(path.__contains__, folders))
+    )
+    _left_out.update(_native_libraries() - _inherited)
 
 
 def _native_libraries() -> set[bytes]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from accelci.worker.process.children.program import Program
 from accelci.worker.process.children.request import Request
 from accelci.worker.process.preloading import inputs
-from accelci.worker.process.preloading.extending import Verdict
+from accelci.worker.process.preloading.extending import Verdict, package_of
 from accelci.worker.process.preloading.inputs import Access, Surroundings
 
 # How many templates may make one import without any of them being used again.
@@ -151,8 +151,7 @@ def _leads(template: Template, steps: Sequence[str]) -> bool:
     root = template.root
 
     def packages(names: Iterable[str]) -> list[str]:
-        tops = (name.partition(":")[0].partition(".")[0] for name in names)
-        return [top for top in dict.fromkeys(tops) if top not in root.modules]
+        return [top for top in dict.fromkeys(map(package_of, names)) if top not in root.modules]
 
     own = packages(template.steps)
     return set(template.steps) <= set(steps) and packages(steps)[: len(own)] == own

@@ -49,6 +49,7 @@ class Reader:
         self._unshared = unshared
         self._program = program
         self._read: set[Path] = set()
+        self._file_of = functools.cache(self._find_file)
 
     def read(self, code: str = "", script: str = "", module: str = "", then: Sequence[str] = ()) -> None:
         """Read the main program, given in one of three ways, and the modules that are imported after it."""
@@ -99,11 +100,8 @@ class Reader:
                 raise
 
     def _survey(self, source: str) -> None:
-        """Note what a file may do, wherever in it."""
-        self._program.written.update(a or b for a, b in _WRITES.findall(source))
-        names = {
-            name.strip().partition(".")[0] for each in _IMPORTS.findall(source) for name in each.split(",")
-        }
+        written, names = _mentions(source)
+        self._program.written |= written
         self._program.may_use_torch = self._program.may_use_torch or any(map(self._may_bring_torch, names))
 
     def _may_bring_torch(self, name: str) -> bool:
@@ -156,8 +154,8 @@ class Reader:
                 not is_installed(str(file))
                 and file.parents[file.name == "__init__.py"].joinpath("os.py").exists()
             )
-        compiled = (Path(entry).glob(f"{top}.*.so") for entry in self._program.path if "lib-dynload" in entry)
-        return top in sys.builtin_module_names or any(any(found) for found in compiled)
+        compiled = (_compiled_modules(entry) for entry in self._program.path if entry.endswith("lib-dynload"))
+        return top in sys.builtin_module_names or any(top in names for names in compiled)
 
     def _folders_of(self, package: str) -> list[Path]:
         """Return where the submodules of a package are looked for."""
@@ -167,7 +165,7 @@ class Reader:
         folders = [folder / last for folder in self._folders_of(parent) if (folder / last).is_dir()]
         return [folder for folder in folders if (folder / "__init__.py").is_file()][:1] or folders
 
-    def _file_of(self, module: str) -> Path | None:
+    def _find_file(self, module: str) -> Path | None:
         parent, _, last = module.rpartition(".")
         files = (
             f for each in self._folders_of(parent) for f in (each / last / "__init__.py", each / f"{last}.py")
@@ -187,11 +185,23 @@ def _source(file: Path) -> str:
 
 
 @functools.lru_cache(maxsize=512)
+def _mentions(source: str) -> tuple[set[str], set[str]]:
+    """Return the variables that a file sets and the packages that it imports, wherever in it."""
+    modules = (name.strip() for each in _IMPORTS.findall(source) for name in each.split(","))
+    return {a or b for a, b in _WRITES.findall(source)}, {name.partition(".")[0] for name in modules}
+
+
+@functools.lru_cache(maxsize=512)
 def _statements(source: str) -> list[ast.stmt] | None:
     try:
         return ast.parse(source).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+@functools.cache
+def _compiled_modules(folder: str) -> set[str]:
+    return {file.name.partition(".")[0] for file in Path(folder).glob("*.so")}
 
 
 @functools.cache

@@ -78,7 +78,8 @@ def extend(observer: Observer, seen: inputs.Surroundings, steps: Sequence[str], 
     if not loading:
         observer.give_up(Verdict.NOTHING_NEW, "")
     hidden.remove()
-    exits.note_native_libraries(but_installed=is_own)
+    # A program's own choice of library may be the code under test, whose destructors must run.
+    exits.note_native_libraries(but_of={package_of(step) for step in loading if _is_unknown(step)})
     gc.freeze()
     gc.enable()
     return loading
@@ -177,7 +178,7 @@ class _Step(Recorder):
 
     def _note_fork_handler(self, **handlers: object) -> None:
         if not is_standard(sys._getframe(2).f_code.co_filename):
-            self._renews_in_forks.add(self.module.partition(".")[0])
+            self._renews_in_forks.add(package_of(self.module))
 
     def _note_pid(self) -> None:
         if not is_standard(sys._getframe(2).f_code.co_filename):
@@ -185,7 +186,7 @@ class _Step(Recorder):
 
     def _note_own_value(self, size: int = 0) -> None:
         if _is_unknown(self.module):
-            self._takes_own_values.add(self.module.partition(".")[0])
+            self._takes_own_values.add(package_of(self.module))
 
     def _note_file(self, file: object, mode: str = "r", *values: object, **keywords: object) -> None:
         path = os.fsdecode(file) if isinstance(file, (str, bytes, os.PathLike)) else "/dev/fd"
@@ -219,8 +220,12 @@ class _Step(Recorder):
             self.note(inputs.FILE, origin, inputs.file_stamp(origin))
 
 
+def package_of(step: str) -> str:
+    return step.partition(":")[0].partition(".")[0]
+
+
 def _is_unknown(module: str) -> bool:
-    package = module.partition(".")[0]
+    package = package_of(module)
     origin = PRELOADED.origins.get(package, "")
     return bool(module) and package not in _KNOWN_PACKAGES and is_installed(origin)
 
