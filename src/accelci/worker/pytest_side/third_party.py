@@ -193,11 +193,22 @@ def _pytest_order_keys(items: Sequence[pytest.Item]) -> Iterable[tuple[object, s
     def is_ordered(item: pytest.Item) -> bool:
         return any(m.name in names or (prefix and m.name.startswith(prefix)) for m in item.iter_markers())
 
-    ordered = {item.path for item in items if is_ordered(item)} if names else set()
+    ordered = {item.path for item in items if is_ordered(item) and not _is_skipped(item)} if names else set()
     if config.getoption("order_scope", None) in ("module", "class"):
         return [(path, f"file {path}") for path in ordered]
     # A test that must come first or last is ordered against every other.
     return [(path, _WHOLE_SUITE) for path in {item.path for item in items}] if ordered else []
+
+
+def _is_skipped(item: pytest.Item) -> bool:
+    """Whether a test is certain to be skipped, so that its place among the others makes no difference."""
+    owners = (getattr(item, name, None) for name in ("cls", "function"))
+    conditions = (mark.args or [mark.kwargs.get("condition")] for mark in item.iter_markers("skipif"))
+    return bool(
+        item.get_closest_marker("skip")
+        or any(condition is True for each in conditions for condition in each)
+        or any(getattr(owner, "__unittest_skip__", False) is True for owner in owners)
+    )
 
 
 def _xdist_groups(item: pytest.Item) -> Iterable[str]:

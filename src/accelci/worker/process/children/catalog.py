@@ -109,6 +109,16 @@ class Catalog:
             return Build(best, tuple(program.steps), is_own=True)
         return best
 
+    def differences(self, request: Request, program: Program) -> set[str]:
+        """Name what keeps templates from serving this program."""
+        now = Surroundings(program.env, request.cwd, program.argv)
+        return {
+            inputs.first_difference(each.accesses, now)
+            if each.interpreter == request.interpreter
+            else "its start"
+            for each in self.templates
+        } - {""}
+
     def add(self, template: Template) -> None:
         self.templates.append(template)
         if template.parent:

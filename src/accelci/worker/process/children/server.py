@@ -168,7 +168,8 @@ class Server:
             if building.build == build and not is_repeat:
                 building.clients.append(client)
                 return
-        self._log(f"a template imports {', '.join(build.steps) or 'torch'}")
+        differences = self._catalog.differences(client.request, program)
+        self._log(f"a new template (others differ in {sorted(differences)}) imports {build.steps or 'torch'}")
         ours, theirs = socket.socketpair()
         request = client.request
         with theirs:

@@ -133,6 +133,8 @@ class _Step(Recorder):
                 __import__(module, fromlist=[name] * bool(name))
                 getattr(sys.modules[module], name or "__name__")
             except BaseException as error:
+                if isinstance(error, ModuleNotFoundError) and not self._loaded and not self._is_own:
+                    return False  # a library has only looked whether this torch has it
                 self._refuse(f"it raises {error!r}")
         if not self._loaded:
             return False
