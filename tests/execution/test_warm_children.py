@@ -70,6 +70,27 @@ def test_a_library_is_imported_once_unless_its_import_would_differ(project):
     library("seeds", "import random; random.seed(1)")
     library("writes", "open('imports.txt', 'a').write('x')")
     library("early", "import os; os.environ['TORCH_DISTRIBUTED_DEBUG'] = 'DETAIL'")
+    library(
+        "optional",
+        "import os, importlib.util\nhas_module = bool(importlib.util.find_spec('extra'))\n"
+        "has_file = os.path.exists('flag')",
+    )
+    project.write(
+        "sees_compiler.py",
+        """
+        import sys, torch
+        def show():
+            plugins, safe = torch.distributed.Backend._plugins, torch.serialization.get_safe_globals()
+            has_operator = hasattr(torch.ops.inductor, "accumulate_grad_")
+            print(f"{'_dynamo' in vars(torch)},{len(safe)},{len(plugins)},{has_operator}")
+        show()
+        opened = []
+        sys.addaudithook(lambda event, values: event == "open" and opened.append(values[0]))
+        import torch._dynamo
+        show()
+        print(bool(opened))
+        """,
+    )
     project.write("own.py", "import os; pid = os.getpid()")
     project.tests(
         CHILD
@@ -121,9 +142,19 @@ def test_shadowed_and_changed():
         file.write("\\nprint('edited')")
     assert child("import plain")[0] == ["hello", "edited"]
 
-def test_torchs_modules_are_learned_and_stay_out_of_sight():
-    code = "import torch; print(hasattr(torch.utils, 'flop_counter')); import torch.utils.flop_counter as f"
-    assert child(code)[0] == child(code)[0] == ["False"]
+def test_optional_dependencies(tmp_path):
+    code = "import optional; print(optional.has_module, optional.has_file)"
+    assert child(code)[0] == ["False", "False"]
+    Path("flag").touch()
+    assert child(code)[0] == ["False", "True"]
+    (tmp_path / "extra.py").touch()
+    assert child(code, env={"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{tmp_path}"})[0] == ["True", "True"]
+
+def test_the_compiler_is_learned_and_stays_out_of_sight():
+    code = Path("sees_compiler.py").read_text()
+    first, second = child(code)[0], child(code)[0]
+    assert (first[:-1], first[-1]) == (second[:-1], "True") and second[-1] == "False"
+    assert first[0] != first[1]
 """
     )
     env = {"PYTHONPATH": str(project.path / "site-packages")}
@@ -132,7 +163,7 @@ def test_torchs_modules_are_learned_and_stay_out_of_sight():
     assert (run.code, run.result.faults) == (0, [])
 
 
-def test_a_change_that_shows_only_at_run_time_reruns_the_test_cold(project):
+def test_what_shows_only_at_run_time_reruns_the_test_cold(project):
     project.tests(
         CHILD
         + """
@@ -140,12 +171,21 @@ def test_late():
     code = "def main():\\n os.putenv and os.environ.update({'TORCH_' + 'DISTRIBUTED_DEBUG': 'INFO'})\\n"
     code += " import torch.distributed as d; print(d.get_debug_level().name)\\nmain()"
     assert child(code, first="import os")[0] == ["INFO"]
+
+def test_memory():
+    import resource
+    child("data = b'x' * 2**27")
+    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss > 2**17
 """
     )
-    project.configure(1, it={"pytest": "test_it.py", "nproc": 1})
+    project.configure(
+        1, **{name: {"pytest": f"test_it.py -k {name}", "nproc": 1} for name in ("late", "memory")}
+    )
     run = project.run()
-    assert run.outcomes == {"test_late": "passed"}
-    assert "changes TORCH_DISTRIBUTED_DEBUG before it imports torch" in run.result.faults[0].cause
+    assert run.outcomes == {"test_late": "passed", "test_memory": "passed"}
+    late, memory = sorted(fault.cause for fault in run.result.faults)
+    assert "changes TORCH_DISTRIBUTED_DEBUG before it imports torch" in late
+    assert "measures the resources of a child" in memory
 
 
 def test_launchers_in_a_command_start_warm_and_coverage_sees_every_child(project):
@@ -174,12 +214,12 @@ def test_launchers_in_a_command_start_warm_and_coverage_sees_every_child(project
 def test_later_gangs_have_the_modules_of_torch_that_earlier_ones_imported(project):
     project.script(
         """
-        was_visible = "torch.utils.flop_counter" in sys.modules
+        was_visible = "torch._functorch.python_key" in sys.modules
         opened = []
         sys.addaudithook(lambda event, values: event == "open" and opened.append(values[0]))
-        import torch.utils.flop_counter
+        import torch._functorch.python_key
         assert not was_visible
-        if any("flop_counter" in str(path) for path in opened):
+        if any("python_key" in str(path) for path in opened):
             time.sleep(0.2)
         else:
             Path("preloaded").touch()

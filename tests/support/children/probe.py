@@ -33,6 +33,7 @@ def describe():
         "files": resource.getrlimit(resource.RLIMIT_NOFILE),
         "threads": [threading.active_count(), threading.main_thread().native_id == os.getpid()],
         "leads session": os.getsid(0) == os.getpid(),
+        "in the parent's group": os.getpgrp() == os.getpgid(os.getppid()),
         "parent": os.getppid() == int(os.environ["PARENT"]),
     }
 

@@ -59,6 +59,7 @@ STARTS = {
     "buffered": {"env": {"PYTHONUNBUFFERED": None}, "do": "print('unflushed', end='')"},
     "own-path": {"env": {"PYTHONPATH": f"{os.environ.get('PYTHONPATH')}:sub"}},
     "session": {"start_new_session": True},
+    "own-session": {"do": "os.setsid(); print(os.getsid(0) == os.getpid())"},
     "inherits": {"preexec_fn": change_much},
     "optimised": {"command": [PYTHON, "-O", "probe.py"], "do": "assert 0"},
     "exit-code": {"do": "sys.exit(259)"},
@@ -110,13 +111,13 @@ def test_signal(number, seen):
     seen.update(code=process.wait(), exists=Path(f"/proc/{process.pid}").exists())
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGKILL])
 @pytest.mark.parametrize(
     "command", [PROBE, ["sh", "-c", f"{PYTHON} probe.py; true"]], ids=["direct", "shell"]
 )
 def test_signal_to_the_group(command, number, seen):
     grandchild = "import subprocess; subprocess.Popen(['sleep', '600'])"
-    process = asleep(seen, grandchild, command=command, start_new_session=True)
+    process = asleep(seen, grandchild, command=command, preexec_fn=os.setpgrp)
     os.killpg(process.pid, number)
     seen.update(rest=process.communicate(), code=process.returncode)
 
@@ -141,6 +142,14 @@ def test_stopping_and_psutil(seen):
         time.sleep(0.01)
     child.kill()
     seen["code"] = child.wait()
+
+
+def test_stopping_itself(seen):
+    process = start(do="os.kill(os.getpid(), signal.SIGSTOP); print('went on')")
+    stopped = os.waitpid(process.pid, os.WUNTRACED)
+    os.kill(process.pid, signal.SIGCONT)
+    finish(process, seen)
+    seen["stopped"] = [stopped[0] == process.pid, stopped[1]]
 
 
 def test_asyncio(seen):

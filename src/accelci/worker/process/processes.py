@@ -108,17 +108,23 @@ def send(pids: Iterable[int], *numbers: int) -> None:
                 posix.kill(pid, number)  # `os.kill` would pass over a warm child's proxy
 
 
+def changed_children(options: int = 0) -> list[tuple[int, int]]:
+    """Return the id and wait status of each child that has ended, or has changed as `options` ask."""
+    changed = []
+    with contextlib.suppress(ChildProcessError):
+        while (change := posix.waitpid(-1, os.WNOHANG | options))[0]:
+            changed.append(change)
+    return changed
+
+
 def reap() -> tuple[dict[int, int], bool]:
     """The exit codes of children that have ended, and whether any child is left."""
-    ended: dict[int, int] = {}
-    while True:
-        try:
-            pid, status = os.waitpid(-1, os.WNOHANG)
-        except ChildProcessError:
-            return ended, False
-        if not pid:
-            return ended, True
-        ended[pid] = os.waitstatus_to_exitcode(status)
+    ended = {pid: os.waitstatus_to_exitcode(status) for pid, status in changed_children()}
+    try:
+        posix.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return ended, False
+    return ended, True
 
 
 def receive_fds(requests: socket.socket) -> list[int]:

@@ -37,7 +37,7 @@ def start(spec: protocol.StartGang, number: int, own: Sequence[int], others: Seq
     output, socket = own
     for fd in others:
         os.close(fd)
-    os.setsid()
+    os.setpgid(0, 0)  # in the session of the templates, so that warm children can join the group
     # A shell ignores it for `&`, and we stop ranks by it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.dup2(output, 1)

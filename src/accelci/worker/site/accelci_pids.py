@@ -152,7 +152,7 @@ def _on_worker(real: Any, pid: int, *rest: Any) -> Any:
 
 def _on_group(real: Any, group: int, *rest: Any) -> Any:
     try:
-        return real(group, *rest)
+        return real(worker_of(group, _stat(group, 22) or -1) or group, *rest)
     except ProcessLookupError:
         return real(proxy_of(group) or group, *rest)
 
@@ -161,10 +161,23 @@ def _on_proxy(real: Any, pid: int, *rest: Any) -> Any:
     return real(proxy_of(pid) or pid, *rest)
 
 
+def _need_cold_start() -> None:
+    """The proxy's figures are not the program's, and the warm child's include the preloaded modules."""
+    import accelci_link
+
+    link = accelci_link.open_server(_state["folder"], as_client=True)
+    accelci_link.send(link, ("NeedsColdStart", "measures the resources of a child process"))
+    while True:  # until the supervisor ends the gang
+        _state["sleep"](60)
+
+
 def _waiting(real: Any, *values: Any) -> Any:
     pid = values[0] if real.__name__ in ("waitpid", "wait4") and values else 0
     ended, *rest = _on_proxy(real, *values) if pid > 0 else real(*values)
-    shown = _shown.pop(ended, ended)
+    if len(rest) > 1 and worker_of(ended) not in (0, ended):  # wait3 and wait4 give its use of resources
+        _need_cold_start()
+    is_over = ended and not (posix.WIFSTOPPED(rest[0]) or posix.WIFCONTINUED(rest[0]))
+    shown = _shown.pop(ended, ended) if is_over else _shown.get(ended, ended)
     return (ended and (pid if pid > 0 else shown)), *rest
 
 
@@ -175,12 +188,19 @@ def _waiting_by_id(real: Any, kind: int, pid: int, options: int) -> Any:
     return type(result)((pid if kind == posix.P_PID else _shown.get(result[0], result[0]), *result[1:]))
 
 
+def _session(real: Any, pid: int) -> Any:
+    """A warm child stays in the gang's session, so that its own children can join its process group."""
+    pid = pid or posix.getpid()
+    return pid if proxy_of(pid) and real(proxy_of(pid)) == proxy_of(pid) else real(pid)
+
+
 def _parent(real: Any) -> Any:
     return _stat(proxy_of(posix.getpid()), 4) or real()
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("kill", "getpgid", "getsid"), _on_worker),
+    **dict.fromkeys(("kill", "getpgid"), _on_worker),
+    "getsid": _session,
     **dict.fromkeys(("wait", "wait3", "wait4", "waitpid"), _waiting),
     "killpg": _on_group,
     "pidfd_open": _on_proxy,
@@ -205,6 +225,8 @@ def install(folder: str, after_import: Callable[[str, Callable[[Any], None]], No
     wrap_os()
     after_import("subprocess", _show_in_popen)
     after_import("multiprocessing.process", _show_in_process)
+    after_import("resource", _guard_usage)
+    after_import("torch.utils.data._utils.signal_handling", _watch_proxies_of_workers)
     after_import("psutil", _show_in_psutil)
     after_import("torch.multiprocessing.spawn", _note_death_signals)
 
@@ -252,6 +274,27 @@ def _show_in_psutil(psutil: Any) -> None:
 
     psutil._ppid_map = without_proxies
     psutil._psplatform.Process.ppid = lambda process: _stat(proxy_of(process.pid), 4) or parent_of(process)
+
+
+def _guard_usage(resource: Any) -> None:
+    getrusage = resource.getrusage
+
+    def guarded(who: int) -> Any:
+        is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("accelci.")
+        if who == resource.RUSAGE_CHILDREN and not is_ours:
+            notes = posix.listdir(_state["folder"]) if os.path.isdir(_state["folder"]) else ()
+            if any(name.startswith("proxy-of-") for name in notes):
+                _need_cold_start()
+        return getrusage(who)
+
+    resource.getrusage = guarded
+
+
+def _watch_proxies_of_workers(signal_handling: Any) -> None:
+    """DataLoader asks the kernel, from C++, whether one of its workers has died."""
+    watch = getattr(signal_handling, "_set_worker_pids", None)
+    if watch:
+        signal_handling._set_worker_pids = lambda key, pids: watch(key, tuple(proxy_of(p) or p for p in pids))
 
 
 def _note_death_signals(spawn: Any) -> None:

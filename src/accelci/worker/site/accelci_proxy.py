@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 _ORPHAN_CHECK_SECONDS = 0.2
 _UNCATCHABLE = (_signal.SIGKILL, _signal.SIGSTOP)
-# A Python parent signals the warm child directly, so these have most likely been sent to a process group.
-_FOR_THE_GROUP = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
+# Parents that are known only to wait for a child, or to signal it. Another may measure or trace it.
+_PLAIN_PARENTS = ("sh", "bash", "dash", "busybox", "make", "gmake", "timeout", "xargs", "uv")
 
 
 def hand_over(folder: str, interpreter: object) -> None:
@@ -35,7 +35,8 @@ def hand_over(folder: str, interpreter: object) -> None:
         if callable(interrupt):  # KeyboardInterrupt would be a fatal error in here
             _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
         try:
-            _ask_server(folder, interpreter, fds)
+            if _suits_parent():
+                _ask_server(folder, interpreter, fds)
         except OSError:
             pass  # there is no server to reach, so it starts cold
         _signal.signal(_signal.SIGINT, interrupt)
@@ -69,6 +70,13 @@ def _is_plain() -> bool:
     )
 
 
+def _suits_parent() -> bool:
+    """Only a Python parent can be given the warm child's id. A shell's `$!` would be ours."""
+    name = posix.readlink(f"/proc/{posix.getppid()}/exe").rpartition("/")[2]
+    in_background = _signal.getsignal(_signal.SIGQUIT) == _signal.SIG_IGN or posix.getpgrp() == posix.getpid()
+    return name.startswith("python") or (name in _PLAIN_PARENTS and not in_background)
+
+
 def _ask_server(folder: str, interpreter: object, fds: list[int]) -> None:
     with open("/proc/self/cmdline", "rb") as file:
         command = [os.fsdecode(word) for word in file.read().split(b"\0")[:-1]]
@@ -88,7 +96,7 @@ def _ask_server(folder: str, interpreter: object, fds: list[int]) -> None:
         "is_unbuffered": sys.stdout.write_through,  # type: ignore[union-attr]
         "ignored": [n for n in _signal.valid_signals() if _signal.getsignal(n) == _signal.SIG_IGN],
         "blocked": list(_signal.pthread_sigmask(_signal.SIG_BLOCK, ())),
-        "leads_session": posix.getsid(0) == posix.getpid(),
+        "group": 0 if posix.getpgrp() == posix.getpid() else posix.getpgrp(),
     }
     link = accelci_link.open_server(folder, as_client=True)
     try:
@@ -103,7 +111,7 @@ def _ask_server(folder: str, interpreter: object, fds: list[int]) -> None:
 def _stand_in_for(worker: int, link: socket) -> NoReturn:
     def forward(number: int, frame: object = None) -> None:
         try:
-            posix.kill(-worker if number in _FOR_THE_GROUP else worker, number)
+            posix.kill(worker, number)
         except OSError:
             return  # it has ended, and its status is on its way
 
@@ -114,6 +122,8 @@ def _stand_in_for(worker: int, link: socket) -> NoReturn:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
         posix.closerange(0, link.fileno())  # or the reader of a pipe would wait for us too
         posix.closerange(link.fileno() + 1, posix.sysconf("SC_OPEN_MAX"))
+        if posix.getpgrp() != posix.getpid():
+            posix.setpgid(0, 0)  # the warm child has taken our place, and would get the group's signals twice
         parent = posix.getppid()
         accelci_link.send(link, "go")
         import select

@@ -55,7 +55,7 @@ class Catalog:
     def __init__(self) -> None:
         self.templates: list[Template] = []  # the least recently used first
         self.unshared: set[str] = set()  # modules of libraries that each child imports itself
-        self._need_cold: set[str] = set()
+        self._need_cold: set[tuple[str, ...]] = set()  # how the programs begin that cannot start warm
         self._not_learned: set[str] = set()
         self._failed_interpreters: list[object] = []
         self._unrewarded: Counter[str] = Counter()
@@ -82,7 +82,7 @@ class Catalog:
         self, request: Request, program: Program, learned: Sequence[str], may_build: bool
     ) -> Template | Build | None:
         """Return None for a cold start."""
-        if self._need_cold.intersection(program.steps):
+        if any(tuple(program.steps[: len(steps)]) == steps for steps in self._need_cold):
             return None
         # The program may change a variable first, and import such a module afterwards.
         allows_learned = program.written.isdisjoint(self._read_by_learned)
@@ -146,7 +146,7 @@ class Catalog:
         if verdict is Verdict.NOTHING_NEW and build.parent:
             build.parent.done.update(build.steps)
         elif verdict is Verdict.DIFFERS or (build.is_own and not step):
-            self._need_cold.add(step or build.steps[-1])
+            self._need_cold.add(build.steps[: build.steps.index(step) + 1] if step else build.steps)
         elif build.is_own:
             self.unshared.add(step.replace(":", "."))
         else:  # the later ones mostly build on it, and each would cost another try

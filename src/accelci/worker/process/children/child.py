@@ -20,6 +20,7 @@ from accelci.worker.site import accelci_link, accelci_pids, accelci_watch
 from accelci.worker.site.accelci_watch import SCRATCH_VARIABLE
 from accelci.worker.unpatched import Real
 
+_MEMORY_LIMITS = (resource.RLIMIT_AS, resource.RLIMIT_DATA)  # preloaded modules would count against them
 _PR_SET_NAME = 15
 _PR_SET_MM, _PR_SET_MM_MAP = 35, 14
 
@@ -49,12 +50,14 @@ def _become(request: Request, proxy: socket.socket, fds: list[int]) -> None:
         becoming.take_surroundings(request.env, f"/proc/{request.pid}/cwd")
         for limit in range(resource.RLIMIT_RTTIME + 1):
             resource.setrlimit(limit, resource.prlimit(request.pid, limit))
-    except (OSError, ValueError):  # the proxy has gone, or has limits that we may not take
+        os.setpgid(0, request.group)
+    except (OSError, ValueError):  # the proxy has gone, or has limits or a session that we cannot take
+        Real.exit(0)
+    if any(resource.getrlimit(limit)[0] != resource.RLIM_INFINITY for limit in _MEMORY_LIMITS):
         Real.exit(0)
     sys.executable, sys.argv = request.executable, request.argv
     if hasattr(sys, "orig_argv"):
         sys.orig_argv = request.command
-    os.setsid() if request.leads_session else os.setpgid(0, 0)
     os.umask(request.umask)
     _take_signals(request)
     if file := becoming.shadowing_file():

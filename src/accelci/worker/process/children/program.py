@@ -34,7 +34,9 @@ class Program:
     steps: list[str] = field(default_factory=list)
     written: set[str] = field(default_factory=set)  # variables that it may set at any time
     may_use_torch: bool = False
-    is_unclear: bool = False  # it may change what `import torch` depends on, in a way that we cannot follow
+    is_unclear: bool = (
+        False  # it may be able to tell a warm start, or to change what `import torch` depends on
+    )
 
 
 class _Stop(Exception):
@@ -102,6 +104,10 @@ class Reader:
     def _survey(self, source: str) -> None:
         written, names = _mentions(source)
         self._program.written |= written
+        # Its parent would be a template, and its memory would include the preloaded modules.
+        self._program.is_unclear |= any(
+            word in source for word in ("PDEATHSIG", "prctl", "RLIMIT_AS", "ru_maxrss")
+        )
         self._program.may_use_torch = self._program.may_use_torch or any(map(self._may_bring_torch, names))
 
     def _may_bring_torch(self, name: str) -> bool:

@@ -22,7 +22,7 @@ class Request(NamedTuple):
     is_unbuffered: bool
     ignored: list[int]  # signals
     blocked: list[int]
-    leads_session: bool
+    group: int  # its process group; 0 if it leads that
 
     @property
     def target(self) -> str:

@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NoReturn
 
 from accelci.worker.process import processes
@@ -19,6 +20,15 @@ from accelci.worker.process.preloading.store import PRELOADED
 from accelci.worker.site import accelci_link
 
 MODULE = __name__.removeprefix("accelci.worker.process.")
+
+
+@dataclass
+class _Proxy:
+    """The process that a test has started, and that waits to hear how its warm child ends."""
+
+    pid: int
+    link: socket.socket
+    is_stopped: bool = False
 
 
 class _ToServer:
@@ -52,32 +62,38 @@ def summary(steps: Sequence[str] = ()) -> object:
 def serve(server: socket.socket) -> int:
     """Obey the server until it hangs up, and then wait for the children."""
     wakeups = processes.Wakeups()
-    proxies: dict[int, socket.socket] = {}  # of each child
+    proxies: dict[int, _Proxy] = {}  # of each child
     is_serving = True
     while is_serving or proxies:
         ready = wakeups.wait(
-            [server.fileno()] * is_serving, None, [each.fileno() for each in proxies.values()]
+            [server.fileno()] * is_serving, None, [each.link.fileno() for each in proxies.values()]
         )
-        _report_ends(proxies, ready)
+        _report_changes(proxies, ready)
         if server.fileno() in ready:
             is_serving = _obey(server, proxies, wakeups)
     return 0
 
 
-def _report_ends(proxies: dict[int, socket.socket], hung_up: set[int]) -> None:
-    ended, _ = processes.reap()
-    for pid, proxy in list(proxies.items()):
-        if pid in ended:
-            with contextlib.suppress(OSError):  # the proxy has been killed too
-                accelci_link.send(proxy, ("ended", ended[pid]))
-        elif proxy.fileno() in hung_up:  # it was killed, most likely with its process group
-            processes.send([-pid, pid], signal.SIGKILL)
-        else:
+def _report_changes(proxies: dict[int, _Proxy], hung_up: set[int]) -> None:
+    """Have each proxy stop, go on and end with its child, and the other way round for a kill."""
+    for pid, status in processes.changed_children(os.WUNTRACED | os.WCONTINUED):
+        if pid not in proxies:  # a template
             continue
-        proxies.pop(pid).close()
+        if os.WIFSTOPPED(status) or os.WIFCONTINUED(status) or proxies[pid].is_stopped:
+            proxies[pid].is_stopped = os.WIFSTOPPED(status)
+            processes.send([proxies[pid].pid], signal.SIGSTOP if os.WIFSTOPPED(status) else signal.SIGCONT)
+        if os.WIFEXITED(status) or os.WIFSIGNALED(status):
+            with (
+                proxies.pop(pid).link as link,
+                contextlib.suppress(OSError),
+            ):  # the proxy may have been killed
+                accelci_link.send(link, ("ended", os.waitstatus_to_exitcode(status)))
+    for pid in [pid for pid, proxy in proxies.items() if proxy.link.fileno() in hung_up]:
+        processes.send([pid], signal.SIGKILL)
+        proxies.pop(pid).link.close()
 
 
-def _obey(server: socket.socket, proxies: dict[int, socket.socket], wakeups: processes.Wakeups) -> bool:
+def _obey(server: socket.socket, proxies: dict[int, _Proxy], wakeups: processes.Wakeups) -> bool:
     """Carry out one order. Returns False once the server has gone."""
     order, fds = accelci_link.receive(server)
     if order is None:
@@ -87,7 +103,7 @@ def _obey(server: socket.socket, proxies: dict[int, socket.socket], wakeups: pro
 
     def in_fork() -> int:
         wakeups.undo()
-        for each in (server, *proxies.values()):
+        for each in (server, *(proxy.link for proxy in proxies.values())):
             each.close()
         if kind == "start":
             request, sys.path[:] = content
@@ -101,7 +117,7 @@ def _obey(server: socket.socket, proxies: dict[int, socket.socket], wakeups: pro
     for fd in fds[1:]:
         os.close(fd)
     if kind == "start":
-        proxies[pid] = link
+        proxies[pid] = _Proxy(Request(*content[0]).pid, link)
     else:
         link.close()
     return True

@@ -13,13 +13,14 @@ import random
 import socket
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from importlib.machinery import ModuleSpec
 from typing import Any, NoReturn, Protocol
 
 from accelci.worker.process import becoming, exits, processes
-from accelci.worker.process.preloading import inputs
+from accelci.worker.process.preloading import inputs, registrations
 from accelci.worker.process.preloading.hiding import HiddenModules
 from accelci.worker.process.preloading.learning import TEST_UTILITIES
 from accelci.worker.process.preloading.recorder import Recorder, recording_root
@@ -116,6 +117,8 @@ class _Step(Recorder):
         self._step = step
         self._is_own = is_own  # the program is certain to make it
         self._loaded: list[str] = []
+        self._filters = warnings.filters
+        self._lists_variables: set[str] = set()  # modules
         self._takes_own_values: set[str] = set()  # packages that have taken a process id or random bytes
         self._renews_in_forks: set[str] = set()  # and those that ask to hear of forks
 
@@ -164,13 +167,17 @@ class _Step(Recorder):
         self.spy(os, "register_at_fork", self._note_fork_handler)
         self.spy(tempfile, "mkdtemp", lambda *_, **__: self._refuse("it makes a temporary folder"))
         self.spy(socket, "getaddrinfo", lambda *_, **__: self._refuse("it uses the network"))
+        self.spy(os, "stat", self._note_existence)
+        self.spy(warnings, "warn", self._note_warning)
+        self.enter_context(registrations.undoable(self))
         self.spy(builtins, "open", self._note_file)
         self.spy(io, "open", self._note_file)
-        self._wrap(random.Random, "seed", self._note_seed)
+        self.wrap(random.Random, "seed", self._note_seed)
 
     def _list_variables(self, real: Any, environ: Any) -> Any:
         if not _is_unknown(self.module):
             return super()._list_variables(real, environ)
+        self._lists_variables.add(self.module)
         self.note(inputs.NAMES, "", set(current_variables()))
         return real(environ)
 
@@ -199,6 +206,16 @@ class _Step(Recorder):
         if not is_installed(path):
             self.note(inputs.FILE, path, inputs.file_stamp(path))
 
+    def _note_existence(self, file: object, **keywords: object) -> None:
+        path = os.fsdecode(file) if isinstance(file, (str, bytes, os.PathLike)) else "/dev/fd"
+        if _is_unknown(self.module) and not (is_installed(f"{path}/") or is_standard(f"{path}/")):
+            self.note(inputs.EXISTS, path, bool(inputs.file_stamp(path)))
+
+    def _note_warning(self, *values: object, **keywords: object) -> None:
+        """By the time that a process makes this import, it may have turned warnings into errors."""
+        if not self._is_own and warnings.filters is self._filters:  # or the module has hidden it itself
+            self._refuse("it warns")
+
     def _note_seed(
         self, real: Any, generator: random.Random, a: object = None, *rest: Any, **keywords: Any
     ) -> None:
@@ -209,6 +226,8 @@ class _Step(Recorder):
     def note(self, kind: str, name: str, value: object) -> None:
         if kind == inputs.READ and name == "MASTER_PORT":  # it may be about to join the child's peers
             self._refuse("it reads MASTER_PORT")
+        if name == "PYTEST_CURRENT_TEST" and self.module in self._lists_variables:
+            return  # a copy of all variables, for a subprocess
         super().note(kind, name, value)
 
     def before_loading(self, spec: ModuleSpec) -> None:

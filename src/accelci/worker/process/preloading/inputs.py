@@ -9,7 +9,16 @@ from accelci.worker.unpatched import Real
 from accelci.worker.variables import native_variables
 
 # The kinds of access. Plain strings, since accesses are sent with `marshal`.
-READ, WRITE, NAMES, NATIVE, CWD, ARGV, FILE = "read", "write", "names", "native", "cwd", "argv", "file"
+READ, WRITE, NAMES, NATIVE, CWD, ARGV, FILE, EXISTS = (
+    "read",
+    "write",
+    "names",
+    "native",
+    "cwd",
+    "argv",
+    "file",
+    "exists",
+)
 
 
 class Access(NamedTuple):
@@ -59,6 +68,8 @@ def first_difference(accesses: Iterable[Access], now: Surroundings) -> str:
             return "its working directory"
         elif kind == ARGV and now.argv != value:
             return "sys.argv"
-        elif kind == FILE and file_stamp(name if name[:1] == "/" else f"{now.cwd}/{name}") != value:
-            return name
+        elif kind in (FILE, EXISTS):
+            stamp = file_stamp(name if name[:1] == "/" else f"{now.cwd}/{name}")
+            if (stamp if kind == FILE else bool(stamp)) != value:
+                return name
     return ""

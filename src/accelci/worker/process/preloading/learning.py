@@ -1,7 +1,7 @@
 """Learns which of torch's modules a suite's processes import, so that later ones can have them preloaded.
 
-Only torch's are preloaded on that evidence. Another library's import may change torch or Python, and a
-process that never asks for it would notice.
+Only the compiler's are preloaded on that evidence. Another import may change torch or Python, and a process
+that never asks for it would notice.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from types import FrameType
 from accelci.worker.site.accelci_watch import SCRATCH_VARIABLE, WARM_VARIABLE
 from accelci.worker.unpatched import Real
 
+# torch imports these by itself, for an optimizer or DDP, and they take as long as all the rest of it.
+_COMPILER = ("torch._dynamo", "torch._inductor", "torch._functorch")
 # Beside the suites' lists. It has a line `GANG:MODULE` for each import by one of our own ranks.
 RANKS_FILE = "imports"
 # Importing it freezes torch's backend flags, and most modules beside it import it.
@@ -23,7 +25,7 @@ TEST_UTILITIES = "torch.testing._internal.common_utils"
 
 
 def _can_be_learned(name: str) -> bool:
-    return name.startswith("torch.") and not name.startswith("torch.testing._internal")
+    return ".".join(name.split(".")[:2]) in _COMPILER
 
 
 class Learner:

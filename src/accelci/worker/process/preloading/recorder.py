@@ -7,6 +7,7 @@ import builtins
 import contextlib
 import functools
 import gc
+import importlib.util
 import os
 import sys
 import weakref
@@ -36,6 +37,12 @@ class _Spy:
             self.before(*values, **keywords)
         return self._real(*values, **keywords)
 
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._real  # as in `os.stat in os.supports_fd`
+
+    def __hash__(self) -> int:
+        return hash(self._real)
+
 
 class Recorder(contextlib.ExitStack):
     """Adds the imports inside its block to `PRELOADED`. It owns the stack of modules being imported."""
@@ -58,15 +65,16 @@ class Recorder(contextlib.ExitStack):
         if sys.path not in PRELOADED.search_paths:
             PRELOADED.search_paths.append(list(sys.path))
         self.callback(_note_modules, PRELOADED.modules.keys() - sys.modules.keys())
-        self._wrap(builtins, "__import__", self._import_statement)
-        self._wrap(_bootstrap, "_gcd_import", self._import_call)
-        self._wrap(_bootstrap, "_load_unlocked", self._load)
-        self._wrap(os._Environ, "__getitem__", self._read_variable)
-        self._wrap(os._Environ, "__iter__", self._list_variables)
-        self._wrap(os._Environ, "__setitem__", self._write_variable)
-        self._wrap(os._Environ, "__delitem__", self._write_variable)
+        self.wrap(builtins, "__import__", self._import_statement)
+        self.wrap(_bootstrap, "_gcd_import", self._import_call)
+        self.wrap(_bootstrap, "_load_unlocked", self._load)
+        self.wrap(importlib.util, "_find_spec", self._look_for)
+        self.wrap(os._Environ, "__getitem__", self._read_variable)
+        self.wrap(os._Environ, "__iter__", self._list_variables)
+        self.wrap(os._Environ, "__setitem__", self._write_variable)
+        self.wrap(os._Environ, "__delitem__", self._write_variable)
         self.spy(atexit, "register", self._note_exit_handler)
-        self._wrap(weakref.finalize, "__init__", self._note_finalizer)
+        self.wrap(weakref.finalize, "__init__", self._note_finalizer)
         return self
 
     def spy(self, owner: object, name: str, before: Callable[..., object]) -> None:
@@ -106,7 +114,8 @@ class Recorder(contextlib.ExitStack):
             if getattr(owner, name) is new:  # or else a module has put its own wrapper around ours
                 setattr(owner, name, real)
 
-    def _wrap(self, owner: object, name: str, around: Callable[..., Any]) -> None:
+    def wrap(self, owner: object, name: str, around: Callable[..., Any]) -> None:
+        """Have calls of a function or method go to `around`, with the real one as its first argument."""
         real = getattr(owner, name)
         self._replace(owner, name, lambda *values, **keywords: around(real, *values, **keywords))
 
@@ -148,6 +157,18 @@ class Recorder(contextlib.ExitStack):
             with contextlib.suppress(ImportError, AttributeError):  # the call has raised that already
                 self._need(_bootstrap._resolve_name(name, package, level) if level else name)
 
+    def _look_for(self, real: Any, name: str, *rest: Any) -> Any:
+        spec = real(name, *rest)
+        if "." not in name:
+            self._note_origin(name, spec)
+        return spec
+
+    def _note_origin(self, name: str, spec: ModuleSpec | None) -> None:
+        # What is found only through a library's own addition to sys.path comes with that library.
+        place = (spec.origin or next(iter(spec.submodule_search_locations or ()), "")) if spec else ""
+        if not place.startswith(tuple(f"{entry}/" for entry in sys.path if entry not in self._first_path)):
+            PRELOADED.origins[name] = (spec.origin or "namespace") if spec else ""
+
     def _load(self, real: Any, spec: ModuleSpec) -> Any:
         name = spec.name
         if name in PRELOADED.modules:
@@ -163,11 +184,8 @@ class Recorder(contextlib.ExitStack):
         search_path = list(sys.path)
         try:
             self._need(name.rpartition(".")[0])
-            # What is found only through a library's own addition to sys.path comes with that library.
-            place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
-            added = (f"{entry}/" for entry in sys.path if entry not in self._first_path)
-            if "." not in name and not place.startswith(tuple(added)):
-                PRELOADED.origins[name] = spec.origin or "namespace"
+            if "." not in name:
+                self._note_origin(name, spec)
             if isinstance(spec.loader, ExtensionFileLoader) and not is_standard(spec.origin or ""):
                 values = native_variables(current_variables(), self._read_late)
                 self.note(inputs.NATIVE, ",".join(self._read_late), values)
