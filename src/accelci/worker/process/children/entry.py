@@ -53,8 +53,8 @@ def program_of(request: Request, fds: list[int], unshared: Container[str]) -> Pr
         reader.read(module=request.target)
     else:
         reader.read(script=str(Path(request.cwd, request.target)))
-    if _FORKSERVER in request.target:
-        program.may_use_torch = "libtorch" in processes.read_proc(processes.parent_of(request.pid), "maps")
+    if spawn or _FORKSERVER in request.target:  # a pool's tasks come later
+        program.may_use_torch |= "libtorch" in processes.read_proc(processes.parent_of(request.pid), "maps")
     return program
 
 
