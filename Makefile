@@ -8,6 +8,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/.demo
 	cd examples/quickstart && ../../.venv/bin/accelci run --target cpu && ../../.venv/bin/accelci report accelci-results
+	@echo; echo "A test with a misplaced tensor passes on cpu, and must fail on an emulated NPU:"
+	cd examples/emulation && ../../.venv/bin/accelci run --target cpu
+	cd examples/emulation && { ../../.venv/bin/accelci run --target npu-emulated; test $$? = 1; }
 
 test: .venv/.dev
 	.venv/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)

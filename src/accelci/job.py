@@ -17,3 +17,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     suites: list[str] = []  # empty: all
     shard: Shard | None = None
     commit: str = ""  # the commit that results are reported against
+
+
+def labelled(name: str, emulated: bool) -> str:
+    """Return a target's or job's name as reports, timings and baselines have it."""
+    return f"{name} (emulated)" if emulated and "emulated" not in name else name

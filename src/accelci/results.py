@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from accelci.errors import ExitCode, UsageError
 from accelci.files import write_atomically
-from accelci.job import Shard
+from accelci.job import Shard, labelled
 from accelci.worker.failure_kinds import FailureKind as FailureKind
 
 FORMAT = 2
@@ -138,6 +138,13 @@ class Case(Record, kw_only=True):
         return not self.known_failure or not any(f.kind in before_its_start for f in self.failures)
 
     @property
+    def is_not_emulated(self) -> bool:
+        """Whether it has no result because it needs something that the emulator lacks."""
+        return self.outcome is Outcome.NOT_RUN and any(
+            f.kind is FailureKind.NOT_EMULATED for f in self.failures
+        )
+
+    @property
     def was_collected(self) -> bool:
         """Whether it counts in its suite's `Collected`. Other cases arise only as the tests run."""
         return not self.imported and self.kind is not CaseKind.SESSION and self.kind is not CaseKind.SETUP
@@ -200,6 +207,7 @@ class JobResult(Struct, kw_only=True):
     job: str  # the plan's id for this job
     target: str
     backend: str
+    emulated: bool = False  # so it says nothing about hardware
     axes: dict[str, str] = {}
     shard: Shard | None = None
     runner: str = ""
@@ -219,6 +227,11 @@ class JobResult(Struct, kw_only=True):
     logs: dict[str, str] = {}  # log file, relative to results.json, to a title
     faults: list[Fault] = []
     cases: list[Case] = []
+
+    @property
+    def label(self) -> str:
+        """Its target's name, which says so if the devices were emulated."""
+        return labelled(self.target, self.emulated)
 
     def counts(self) -> Counter[Outcome]:
         return Counter(case.outcome for case in self.cases)

@@ -120,6 +120,15 @@ def test_masks_follow_the_renumbering_of_a_lease_that_does_not_start_at_0(
     assert {case.attempts[0].devices for case in run.result.cases} == {("4",), ("4", "5")}
 
 
+def test_an_emulated_target_keeps_its_own_pythonpath_in_a_container(project, contained):
+    project.backend = "npu"
+    project.write("lib/helper.py", "")
+    project.script("import helper\nassert torch.npu.device_count() == 1")
+    target = {"emulate": True, "env": {"PYTHONPATH": "lib"}}
+    run = project.finish(contained(2, target=target, split={"script": "script.py", "nproc": 2, "nodes": 2}))
+    assert (run.code, run.result.emulated) == (0, True), run
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_the_container_and_its_lease_end_together_however_accelci_ends(
     project, contained, docker_engine, number

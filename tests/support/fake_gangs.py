@@ -212,6 +212,7 @@ class FakeLauncher:
 
     timeout = 2 * TIMEOUT
     new_mask_seconds = 0.0
+    is_emulated = False
     stack = backends.load("cpu").stack
 
     def __init__(self, job, folder, recorder):

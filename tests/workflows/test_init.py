@@ -41,7 +41,7 @@ def test_five_backends_take_few_lines_and_the_config_loads():
 
     assert accelci("init", *backends).exit_code == 0
     assert len(Path("accelci.yml").read_text().splitlines()) <= 25
-    assert "6 of 6 jobs will run" in accelci("plan").output
+    assert "8 of 8 jobs will run" in accelci("plan").output
     assert files() == ["accelci-command.yml", "accelci-comment.yml", "accelci.yml"]
 
 

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, cast
 
 from accelci.backends import masks
-from accelci.backends.cpu import Cpu
-from accelci.backends.model import Backend, Device, Environment
+from accelci.backends.model import Backend, Device, EnvChanges, Environment
 from accelci.errors import InfrastructureError, UsageError, suggest
 from accelci.worker import emulation
 from accelci.worker.registry import STACKS
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
+
+    from accelci.backends.emulated import Emulated
 
 
 def names() -> list[str]:
@@ -51,7 +52,17 @@ def choose(name: str, env: Environment, *, emulate: bool = False) -> Backend:
 
 
 def is_emulated(backend: Backend) -> bool:
-    return isinstance(backend, Cpu) and backend.stack.name != "cpu"
+    return hasattr(backend, "switch_on")
+
+
+def is_virtual(backend: Backend) -> bool:
+    """Whether its devices are made up, so that a host has as many as are asked for."""
+    return backend.stack.device_type == "cpu" or is_emulated(backend)
+
+
+def emulator_variables(backend: Backend, env: Environment) -> EnvChanges:
+    """Return what switches the backend's emulator on under `env`, with no mask. Empty for any other."""
+    return cast("Emulated", backend).switch_on(env) if is_emulated(backend) else {}
 
 
 def installed(env: Environment) -> Iterator[Backend]:

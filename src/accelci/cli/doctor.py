@@ -3,7 +3,8 @@ from pathlib import Path
 
 import click
 
-from accelci.cli.options import config_option, python_option, setup_option
+from accelci import backends
+from accelci.cli.options import config_option, emulate_option, python_option, setup_option
 from accelci.config import load_config
 from accelci.events import Event, JobStarted
 from accelci.execution.doctor import Doctor
@@ -20,6 +21,7 @@ from accelci.results import Verdict
 @config_option
 @click.option("--target", metavar="NAME", help="Check this host against a target of the config.")
 @click.option("--backend", metavar="NAME", help="Check this vendor stack, with no config.")
+@emulate_option
 @python_option
 @setup_option
 @click.pass_context
@@ -28,14 +30,15 @@ def command(
     config_path: Path,
     target: str | None,
     backend: str | None,
+    emulate: bool,
     python: str | None,
     setup: bool,
 ) -> None:
     """Prove that this host can run tests, or say what to fix."""
     if not backend and (target or setup or config_path.exists()):
-        request = make_request(load_config(config_path), None, target, (), (), None)
+        request = make_request(load_config(config_path), None, target, (), (), None, emulate=emulate)
     else:
-        request = _without_config(backend)
+        request = _without_config(backend, emulate)
     request.python = python or request.python
     request.setup = request.setup if setup else ""
     terminal = Terminal()
@@ -53,15 +56,19 @@ def command(
     verdict = result.verdict()
     if verdict is not Verdict.NO_TESTS:
         ctx.exit(verdict.exit_code)
-    click.echo("This host can run tests.")
+    click.echo(f"This host can run tests{' on emulated devices' * request.emulated}.")
 
 
-def _without_config(name: str | None) -> Request:
-    backend, devices = local_devices({**os.environ, "ACCELCI_BACKEND": name} if name else os.environ)
+def _without_config(name: str | None, emulate: bool) -> Request:
+    if name or emulate:
+        backend = backends.choose(name or os.environ.get("ACCELCI_BACKEND", ""), os.environ, emulate=emulate)
+        devices = backend.discover(os.environ)
+    else:
+        backend, devices = local_devices(os.environ)
     stack = backend.stack.name
     return Request(
         job=JobSpec(id=stack, target=stack),
         backend=backend,
-        limit=2 if stack == "cpu" else max(1, len(devices)),
+        limit=2 if backends.is_virtual(backend) else max(1, len(devices)),
         env=for_tests(os.environ),
     )

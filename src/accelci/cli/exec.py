@@ -9,7 +9,7 @@ from accelci.cli.options import emulate_option
 from accelci.config.model import DEFAULT_LEASE_TIMEOUT, MAX_DEVICES
 from accelci.host.command import run_under
 from accelci.host.devices import Host, local_devices
-from accelci.host.leases import LeaseQueue
+from accelci.host.leases import Lease, LeaseQueue
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -39,18 +39,35 @@ def command(
     argv: tuple[str, ...],
 ) -> None:
     """Lease devices, mask them, run a command and return its exit code."""
-
-    def say(text: str) -> None:
-        click.echo(f"accelci: {text}", err=True)
-
     if backend or emulate:
         name = backend or os.environ.get("ACCELCI_BACKEND", "")
         chosen, listed = backends.choose(name, os.environ, emulate=emulate), None
     else:
         chosen, listed = local_devices(os.environ)
-    host = Host(chosen, os.environ, max(count, usable_cores()), lambda fault: say(fault.cause), listed)
-    lease_queue = LeaseQueue(os.environ, lease_timeout, lambda text: say(f"waiting {text}"))
+    host = Host(chosen, os.environ, max(count, usable_cores()), lambda fault: _say(fault.cause), listed)
+    lease_queue = LeaseQueue(os.environ, lease_timeout, lambda text: _say(f"waiting {text}"))
     lease = host.wait_for_lease(lease_queue, count, f"exec {shlex.quote(argv[0])}")
-    if backends.is_emulated(chosen):
-        say(f"running on {count} emulated {chosen.stack.name} device{'s' * (count > 1)}, not on hardware")
-    ctx.exit(run_under(host, lease, argv))
+    if not backends.is_emulated(chosen):
+        ctx.exit(run_under(host, lease, argv, {}))
+    _say(f"running on {count} emulated {chosen.stack.name} device{'s' * (count > 1)}, not on hardware")
+    ctx.exit(_run_emulated(host, lease, argv))
+
+
+def _run_emulated(host: Host, lease: Lease, argv: tuple[str, ...]) -> int:
+    """Run the command, then name the gaps that it met, since it may have caught their errors."""
+    from accelci.host.scratch import scratch_folder
+    from accelci.worker.emulation import gaps
+
+    if gaps.FILE_VARIABLE in os.environ:  # an outer accelci reports them
+        return run_under(host, lease, argv, {})
+    with scratch_folder() as scratch:
+        code = run_under(host, lease, argv, {gaps.FILE_VARIABLE: str(scratch / "gaps")})
+        if met := gaps.Reader(scratch / "gaps").take():
+            _say(
+                f"{gaps.describe(gap.feature for gap in met)}, so exit code {code} is no verdict on the code"
+            )
+    return code
+
+
+def _say(text: str) -> None:
+    click.echo(f"accelci: {text}", err=True)

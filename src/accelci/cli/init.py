@@ -6,13 +6,15 @@ from accelci.cli.messages import warn
 from accelci.cli.options import config_option
 from accelci.cli.writing import writing
 from accelci.config import load_config, parse_config
+from accelci.config.model import Config
 from accelci.errors import ExitCode, UsageError
 from accelci.github.git import git
 from accelci.plan.names import Names
+from accelci.worker import emulation
 from accelci.worker.registry import STACKS
 from accelci.workflows import generate
 from accelci.workflows.reference import NO_ACTION, known_action
-from accelci.workflows.starter import starter_config
+from accelci.workflows.starter import emulated_target, starter_config
 
 
 @click.command("init")
@@ -65,11 +67,20 @@ def command(
         ctx.exit(ExitCode.FAILED)
     elif action and not reusable:
         click.echo(f'Commit these files, and make "{names.name} gate" a required check.')
+    if changed:
+        _offer_emulation(config)
     if not action:
         warn(
             "GitHub will refuse these workflows until they name a copy of accelci that you trust. "
             "Run `accelci init --action OWNER/accelci@COMMIT`."
         )
+
+
+def _offer_emulation(config: Config) -> None:
+    """An existing config is the user's, so only say what to add."""
+    for backend in emulation.BACKENDS:
+        if {target.emulate for target in config.targets.values() if target.backend == backend} == {False}:
+            click.echo(f"To test {backend} without hardware, add this target:  {emulated_target(backend)}")
 
 
 def _check_place(config_path: Path, names: Names, backends: tuple[str, ...]) -> None:

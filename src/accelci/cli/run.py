@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from accelci.cli.options import config_option, python_option, setup_option
+from accelci.cli.options import config_option, emulate_option, python_option, setup_option
 from accelci.config import load_config
 from accelci.errors import InfrastructureError, UsageError
 from accelci.execution.gangs.interpreters import warm_up
@@ -36,6 +36,7 @@ class _RunCommand(click.Command):
     metavar="NAME",
     help="The target that this host is.  [default: the local accelerator, else cpu]",
 )
+@emulate_option
 @click.option("--suite", "suites", metavar="NAME", multiple=True, help="Run only this suite. Repeatable.")
 @click.option(
     "--test", "tests", metavar="NODE_ID", multiple=True, help="Run only this test, class or file. Repeatable."
@@ -59,6 +60,7 @@ def command(
     ctx: click.Context,
     config_path: Path,
     target: str | None,
+    emulate: bool,
     suites: tuple[str, ...],
     tests: tuple[str, ...],
     in_order: bool,
@@ -71,7 +73,9 @@ def command(
     """Run the suites on this host."""
     folder = outputs.OutputFolder(out)  # first, so that no error below leaves an earlier run's green behind
     frozen = outputs.frozen_timings(timings) if timings else None
-    request = make_request(load_config(config_path), _parse_job(job), target, suites, tests, frozen, in_order)
+    request = make_request(
+        load_config(config_path), _parse_job(job), target, suites, tests, frozen, in_order, emulate
+    )
     request.python = python or request.python
     request.setup = request.setup if setup else ""
     zygotes = None

@@ -8,9 +8,10 @@ from accelci import backends
 from accelci.config.document import Document, Location
 from accelci.config.model import Config, Install, Suite, Target, When
 from accelci.errors import suggest
+from accelci.worker import emulation
 from accelci.worker.registry import STACKS
 
-_LEASE_VARIABLES = {"ACCELCI_BACKEND", "ACCELCI_DEVICES"}.union(
+_LEASE_VARIABLES = {"ACCELCI_BACKEND", "ACCELCI_DEVICES", emulation.BACKEND_VARIABLE}.union(
     *(stack.mask_variables for stack in STACKS.values())
 )
 _CRON_FIELD = re.compile(r"[\w*/,-]+", re.ASCII)
@@ -32,6 +33,7 @@ def complete(config: Config, document: Document) -> None:
                 suggest(name, backends.names()),
             )
         target.backend = _backend(target.backend or name, (*at, "backend"), document)
+        _check_emulation(target, at, document)
         _check_env(target.env, at, document)
         _check_job_settings(target, at, document)
         _check_mounts(target, at, document)
@@ -41,6 +43,7 @@ def complete(config: Config, document: Document) -> None:
         suite.nproc = list(dict.fromkeys(suite.nproc))
         _check_command(suite, at, document)
         _check_width(suite, config, at, document)
+        _check_nodes(suite, at, document)
         _check_env(suite.env, at, document)
         _check_patterns(suite.when, at, document)
     _check_job_settings(config, (), document)
@@ -70,6 +73,31 @@ def _backend(written: str, at: Location, document: Document) -> str:
     if not _is_backend(written.lower()):
         document.fail(at, f"unknown backend '{written}'.", suggest(written, backends.names()))
     return written.lower()
+
+
+def _check_emulation(target: Target, at: Location, document: Document) -> None:
+    if target.emulate and target.backend not in emulation.BACKENDS:
+        document.fail(
+            (*at, "emulate"),
+            f"the backend '{target.backend}' cannot be emulated.",
+            f"Choose {' or '.join(emulation.BACKENDS)}, or use the cpu backend without emulation.",
+        )
+
+
+def _check_nodes(suite: Suite, at: Location, document: Document) -> None:
+    if suite.nodes > 1 and suite.kind == "run":
+        document.fail(
+            (*at, "nodes"),
+            "a `run` suite starts its own ranks, so accelci cannot split them.",
+            "Use a `script` suite, or marked tests.",
+        )
+    for count in suite.nproc if suite.kind == "script" else ():
+        if count % suite.nodes:
+            document.fail(
+                (*at, "nodes"),
+                f"{count} rank(s) cannot be split evenly over {suite.nodes} nodes.",
+                "`nproc` counts the ranks of all nodes, so make it a multiple of `nodes`.",
+            )
 
 
 def _check_command(suite: Suite, at: Location, document: Document) -> None:

@@ -62,6 +62,7 @@ class Target(Section, kw_only=True):
     """A class of hosts."""
 
     backend: Annotated[str, Meta(description="The vendor stack. Defaults to the target's name.")] = ""
+    emulate: Annotated[bool, Meta(description="Whether its npu or mlu devices are emulated.")] = False
     runs_on: Annotated[list[Text], Meta(min_length=1, description="Runner labels.")]
     devices: Annotated[Count, Meta(description="Devices that each host promises, and a job may use.")]
     required: Annotated[bool, Meta(description="Whether the gate waits for this target.")] = True
@@ -88,6 +89,7 @@ class Suite(Section, kw_only=True):
     script: Annotated[Text, Meta(description="A Python file or `-m module`, with arguments.")] | None = None
     run: Annotated[Text, Meta(description="A shell command.")] | None = None
     nproc: Annotated[list[Count], Meta(description="Devices; a list runs the suite once per count.")] = []
+    nodes: Annotated[Count, Meta(description="Pretend hosts that the ranks are split over.")] = 1
     timeout: Annotated[Seconds, Meta(description="Seconds per test or launch.")] = DEFAULT_TIMEOUT
     retries: Annotated[int, Meta(ge=0, le=10, description="Further attempts after a failure.")] = 0
     spread: Annotated[bool, Meta(description="Whether parts of this suite may run side by side.")] = True

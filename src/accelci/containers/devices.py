@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from accelci.backends import is_emulated
 from accelci.backends.model import Backend, Device, EnvChanges, Environment
 from accelci.containers.mounts import Mount, bind
 
@@ -56,4 +57,6 @@ def _our_limit(name: str) -> dict[str, Any]:
 def seen_inside(backend: Backend, devices: Sequence[Device]) -> tuple[list[Device], EnvChanges]:
     """The devices as their container numbers them, and what replaces the host's masks there."""
     inside = backend.renumbered(devices)
+    if is_emulated(backend):  # each gang gets the emulator, after the image's own PYTHONPATH
+        return inside, {}
     return inside, {**dict.fromkeys(backend.stack.mask_variables), **backend.mask(inside, {})}

@@ -73,7 +73,7 @@ class Dispatcher:
             for count in suite.config.nproc or [1]:
                 if not suite.config.why_not(job.backend, job.limit, count):
                     host.require(count)
-            plan = CollectionPlan(suite, host.widest(job.limit), host.is_cpu)
+            plan = CollectionPlan(suite, host.widest(job.limit), host.is_virtual and not request.emulated)
             self._suites[suite] = SuiteState(SuiteCollection(plan, job), RetryPolicy(suite.config.retries))
         for suite, state in self._suites.items():
             self._enter(suite, state.collection.launches())
@@ -82,9 +82,7 @@ class Dispatcher:
         self, suite: SuiteRun, items: Sequence[Item], options: PytestOptions, dependencies: dict[str, bool]
     ) -> None:
         """Take over tests that plain pytest has collected, with the results of those that it has run."""
-        self._suites[suite].options = options
-        self._suites[suite].dependencies += dependencies.items()
-        self._enter(suite, self._suites[suite].collection.adopt(items))
+        self._enter(suite, self._suites[suite].adopt(items, options, dependencies))
 
     @property
     def has_waiting_work(self) -> bool:
@@ -196,7 +194,7 @@ class Dispatcher:
         if not run.for_pytest:
             suite.options = ranks[0].options
             self._queue.share(run, sharing_of(run.config, suite.options, self.capacity))
-        self._enter(run, suite.collection.absorb(grant.kind, ranks))
+        self._enter(run, suite.absorb(grant.kind, ranks))
         gang.collections = [replace(rank, items=None) for rank in ranks]
         if grant.scouts:
             self._scheduler.reseat(gang.seat, self._queue.lane(grant.kind))
@@ -381,7 +379,7 @@ class Dispatcher:
             if isinstance(each, Case):
                 self._settler.record(run, each)
             else:
-                tests.append(each)
+                tests.append(self._suites[run].nodes.apply(each))
         self._recorder.expect(tests)
         self._queue.add(tests)
         for kind in self._suites[run].collection.due():

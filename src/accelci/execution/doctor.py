@@ -8,6 +8,7 @@ from accelci.errors import InfrastructureError
 from accelci.execution.executor import Executor
 from accelci.execution.gangs.preflight import DeviceUnfit
 from accelci.execution.supervisor import Supervisor
+from accelci.job import labelled
 
 
 class Doctor(Supervisor):
@@ -16,8 +17,9 @@ class Doctor(Supervisor):
     say_ok: Callable[[str], None]
 
     async def work(self, executor: Executor) -> None:
+        self.result.suites = []  # none is owed a result
         host, launcher = executor.host, executor.launcher
-        backend = host.backend.stack.name
+        backend = labelled(host.backend.stack.name, self.request.emulated)
         self.say_ok(f"{backend} lists {len(host.devices)} device(s): {device_ids(host.devices)}")
         while True:
             host.require(1)
@@ -32,7 +34,7 @@ class Doctor(Supervisor):
         versions = ", ".join(f"{name} {version}" for name, version in launcher.software.items())
         self.say_ok(f"leased {device_ids(lease.devices)}; the disks have room")
         self.say_ok(f"{launcher.python} loads torch for {backend}" + (f" ({versions})" if versions else ""))
-        if not host.is_cpu:
+        if self.request.emulated or not host.is_virtual:
             self.say_ok(f"torch sees exactly {len(lease.devices)} under the mask, and allocates on each")
         self.say_ok(f"an all-reduce over {len(lease.devices)} rank(s) gives the right sum")
         self.say_ok(f"ranks start in the {launcher.mode.name.lower()} mode")

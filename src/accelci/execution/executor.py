@@ -41,7 +41,7 @@ class Executor:
         self.host = host
         self.lease_queue = lease_queue
         self.launcher = launcher
-        self.preflight = Preflight(launcher, host.is_cpu)
+        self.preflight = Preflight(launcher, host.is_virtual)
         self._disks = disks
         self._on_tick = on_tick
         self._task_ended = asyncio.Event()

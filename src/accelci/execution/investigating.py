@@ -84,7 +84,7 @@ class Investigator:
             return
         if attempt.outcome is inquiry.case.outcome or attempt.outcome is Outcome.FAILED:
             inquiry.failed = True
-        elif attempt.outcome not in FAILING and attempt.outcome is not Outcome.INFRASTRUCTURE:
+        elif attempt.outcome not in FAILING | {Outcome.INFRASTRUCTURE, Outcome.NOT_RUN}:
             inquiry.failed = False
 
     def run_ended(self, experiment: int, device_seconds: float) -> None:

@@ -40,7 +40,7 @@ class Settler:
             self._queue.resolve(ended.test)
         elif ended.attempt.outcome not in FAILING:
             self._close(ended)
-        elif self._host.is_cpu:  # there is no health to ask for, and -x should stop at once
+        elif self._host.is_virtual:  # there is no health to ask for, and -x should stop at once
             self._settle_failure(ended)
         else:
             self.pending.append(ended)

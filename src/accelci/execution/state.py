@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from accelci.execution.model.work import GangKind, Test
 from accelci.execution.outcomes.retries import RetryPolicy
-from accelci.execution.scheduling.collection import SuiteCollection
+from accelci.execution.scheduling.collection import Found, SuiteCollection
 from accelci.execution.scheduling.culprits import Ran
+from accelci.execution.scheduling.nodes import MarkedNodes
 from accelci.host.leases import Lease
 from accelci.results import Attempt, Case
-from accelci.worker.protocol import OnlyFiles, PytestOptions, Scope, Worker
+from accelci.worker.protocol import Collection, Item, OnlyFiles, PytestOptions, Scope, Worker
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,7 @@ class SuiteState:
     collection: SuiteCollection
     retries: RetryPolicy
     options: PytestOptions = field(default_factory=PytestOptions)
+    nodes: MarkedNodes = field(default_factory=MarkedNodes)
     stopped: str = ""  # why its remaining tests will not run
     failures: int = 0
     failed_starts: int = 0  # in a row
@@ -58,3 +60,17 @@ class SuiteState:
     moved: set[tuple[str, str]] = field(default_factory=set)  # tests whose device has gone bad once
     dependencies: list[tuple[str, bool]] = field(default_factory=list)  # with whether each passed
     parts: dict[int, dict[str, Case]] = field(default_factory=dict)  # of each width's launch
+
+    def absorb(self, kind: GangKind, ranks: Sequence[Collection]) -> list[Found]:
+        """Take in what a gang's ranks collected."""
+        self.nodes.learn(item for rank in ranks for item in rank.items or ())
+        return self.collection.absorb(kind, ranks)
+
+    def adopt(
+        self, items: Sequence[Item], options: PytestOptions, dependencies: dict[str, bool]
+    ) -> list[Found]:
+        """Take in what plain pytest has collected, with the results of the tests that it has run."""
+        self.options = options
+        self.dependencies += dependencies.items()
+        self.nodes.learn(items)
+        return self.collection.adopt(items)

@@ -57,6 +57,7 @@ class Supervisor:
             job=job.id,
             target=job.target,
             backend=request.backend.stack.name,
+            emulated=request.emulated,
             axes=job.axes,
             shard=job.shard,
             runner=os.environ.get("RUNNER_NAME") or socket.gethostname(),

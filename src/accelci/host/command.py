@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from accelci.errors import unkillable
 from accelci.host.devices import Host
@@ -21,9 +21,9 @@ _SENT_BY_TERMINAL = 0x80  # SI_KERNEL
 _RENEW_SECONDS = 1.0
 
 
-def run_under(host: Host, lease: Lease, argv: Sequence[str]) -> int:
+def run_under(host: Host, lease: Lease, argv: Sequence[str], variables: Mapping[str, str]) -> int:
     """Run the command, and release the lease once all its processes are gone. Returns its exit code."""
-    env = without_launcher(without_credentials(host.env))
+    env = without_launcher(without_credentials({**host.env, **variables}))
     leased = under_lease(env, host.backend, lease)  # in this process, which then holds the caches' slots
     our_end, their_end = socket.socketpair()
     ours = Channel(our_end.detach())

@@ -68,7 +68,7 @@ class Host:
         """List the devices and check them. Pass `listed` to save a call of the vendor's tool."""
         self.backend = backend
         self.env = env
-        self.is_cpu = isinstance(backend, Cpu)  # its devices are virtual, as emulated ones are too
+        self.is_virtual = backends.is_virtual(backend)
         self.on_fault = on_fault
         self.unfit: dict[str, str] = {}  # a device's key, and why it is unfit
         self._busy: set[str] = set()
@@ -78,7 +78,7 @@ class Host:
             if isinstance(backend, Cpu)
             else list(listed or backend.discover(env))
         )
-        self.devices = held_by_parent(found, env) or (found[:cpu_devices] if self.is_cpu else found)
+        self.devices = held_by_parent(found, env) or (found[:cpu_devices] if self.is_virtual else found)
         self.pairing = backend.pairing(self.devices, env)
         self.update_health(self.devices)
         self._check_outside_use()

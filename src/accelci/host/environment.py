@@ -1,12 +1,13 @@
 """The environments that tests run in. Pure, except that `under_lease` takes slots of the compile caches."""
 
 import functools
+import itertools
 import os
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 
 from accelci.backends.masks import device_ids
-from accelci.backends.model import Backend, EnvChanges, Environment
+from accelci.backends.model import Backend, Device, EnvChanges, Environment
 from accelci.host.compile_caches import cache_variables, take_slot
 from accelci.host.leases import PARENT_VARIABLE, Lease
 from accelci.host.survivors import IDS_VARIABLE
@@ -135,13 +136,27 @@ def under_lease(env: Environment, backend: Backend, lease: Lease) -> dict[str, s
     )
 
 
-def rank_variables(rank: int, size: int) -> dict[str, str]:
-    """What torchrun gives a rank on a single host."""
+def node_ranks(size: int, nodes: int) -> list[range]:
+    """Split the ranks over nodes, in order and as evenly as they go. `nodes` is at most `size`."""
+    return [range(*ends) for ends in itertools.pairwise(size * node // nodes for node in range(nodes + 1))]
+
+
+def on_node(env: Environment, backend: Backend, devices: Sequence[Device]) -> dict[str, str]:
+    """Narrow a lease's environment to the devices of one pretend host."""
+    counts = {"ACCELCI_DEVICES": device_ids(devices), "PET_NPROC_PER_NODE": str(len(devices))}
+    return changed(env, {**backend.mask(devices, env), **counts})
+
+
+def rank_variables(rank: int, size: int, nodes: int = 1) -> dict[str, str]:
+    """What torchrun gives a rank."""
+    node, local = next((n, ranks) for n, ranks in enumerate(node_ranks(size, nodes)) if rank in ranks)
     return {
-        **dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank)),
-        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), str(size)),
-        "GROUP_RANK": "0",
-        "GROUP_WORLD_SIZE": "1",
+        **dict.fromkeys(("RANK", "ROLE_RANK"), str(rank)),
+        **dict.fromkeys(("WORLD_SIZE", "ROLE_WORLD_SIZE"), str(size)),
+        "LOCAL_RANK": str(local.index(rank)),
+        "LOCAL_WORLD_SIZE": str(len(local)),
+        "GROUP_RANK": str(node),
+        "GROUP_WORLD_SIZE": str(nodes),
         "ROLE_NAME": "default",
         "TORCHELASTIC_RESTART_COUNT": "0",
         "TORCHELASTIC_MAX_RESTARTS": "0",

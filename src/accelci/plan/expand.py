@@ -31,6 +31,7 @@ def expand(config: Config) -> list[Job]:
             id=_job_id(name, axes, shard),
             target=name,
             backend=target.backend,
+            emulated=target.emulate,
             devices=target.devices,
             axes=axes,
             shard=shard,

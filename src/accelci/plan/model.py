@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from accelci.config.model import MAX_JOBS, EventKind
-from accelci.job import Shard
+from accelci.job import Shard, labelled
 
 # The targets that a workflow runs. Every plan describes the others too.
 Scope = Literal["all", "required", "optional"]
@@ -31,6 +31,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     id: str
     target: str
     backend: str
+    emulated: bool = False
     devices: int = 0  # that the target promises
     axes: dict[str, str] = {}
     shard: Shard | None = None
@@ -43,15 +44,20 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     failed_before: bool = False  # its target did, on this commit, so it stays selected until it passes
 
     @property
+    def label(self) -> str:
+        """Its target's name, which says so if the devices are emulated."""
+        return labelled(self.target, self.emulated)
+
+    @property
     def name(self) -> str:
         values = ", ".join(f"{axis} {value}" for axis, value in self.axes.items())
         shard = f" {self.shard.index}/{self.shard.count}" if self.shard else ""
-        return self.target + (f" ({values})" if values else "") + shard
+        return self.label + (f" ({values})" if values else "") + shard
 
     @property
     def series(self) -> str:
         """The id that a job's shards share."""
-        return self.id.partition("@")[0]
+        return labelled(self.id.partition("@")[0], self.emulated)
 
 
 class Base(Struct, kw_only=True):

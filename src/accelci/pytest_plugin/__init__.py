@@ -35,6 +35,15 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
         pluginmanager.register(plugin, plugin.__name__)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    name = early_config.known_args_namespace.accelci_emulate
+    if name and not early_config.pluginmanager.has_plugin(plugin.WORKER):  # there, the target decides
+        from accelci.pytest_plugin.emulating import switch_on
+
+        switch_on(name, early_config)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.stash.setdefault(plugin.PLACE, plugin.Place(_local_stack))
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from accelci import backends
+from accelci.backends.cpu import usable_cores
 from accelci.config.model import MAX_DEVICES
 from accelci.errors import AccelciError, ExitCode, UsageError
 from accelci.events import CaseFinished, Event, FailureExplained, FaultFound, WaitingForDevices
@@ -35,8 +37,9 @@ def run_session(session: pytest.Session, head_start: HeadStart) -> None:
     successors = dict(itertools.pairwise(unmarked))
     try:
         request, zygotes = head_start.take()
-        if request.backend.stack.name == "cpu":
-            request.limit = min(MAX_DEVICES, max(request.limit, *(each.nproc for each in described)))
+        if backends.is_virtual(request.backend):
+            most = request.limit if request.emulated else MAX_DEVICES  # the emulator is on, with its count
+            request.limit = min(most, max(usable_cores(), *(each.nproc for each in described)))
         request.timings = outputs.cached_timings(request.workspace)
         unused = [zygotes]
         for is_marked, batch in itertools.groupby(_running_order(described), key=lambda each: each.nproc > 0):
@@ -141,6 +144,8 @@ class _PytestSupervisor(Supervisor):
         match event:
             case CaseFinished() if result := merged_result(event):
                 replay(session.config, result)
+                if reporter and event.case.is_not_emulated:
+                    reporter.write_line(f"accelci: {event.case.name} did not run: {event.case.reason}")
                 if self._dispatcher and (reason := session.shouldfail or session.shouldstop):
                     self._dispatcher.stop_suite(self._suite, str(reason))
             case FaultFound(fault) if reporter and not fault.fatal:

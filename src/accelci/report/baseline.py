@@ -40,7 +40,7 @@ class Baseline(Struct, kw_only=True):
         results = [result for row in rows for result in row.results]
         failing: dict[str, list[str]] = {suite: [] for result in results for suite in result.suites}
         for result in results:
-            timings.record(result.target, result.cases)
+            timings.record(result.label, result.cases)
             for case in result.cases:
                 if case.outcome in FAILING:
                     failing.setdefault(case.suite, []).append(case.key)

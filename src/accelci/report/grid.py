@@ -64,7 +64,7 @@ def _reasons(report: Report) -> dict[tuple[str, str], str]:
     for row in report.rows:
         cases = (case for result in row.results for case in result.cases)
         own = {case.suite: case.reason for case in cases if case.outcome is Outcome.NOT_RUN}
-        reasons |= {(row.job.target, suite): why for suite, why in (own | row.job.left_out).items()}
+        reasons |= {(row.job.label, suite): why for suite, why in (own | row.job.left_out).items()}
     return reasons
 
 

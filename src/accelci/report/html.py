@@ -76,7 +76,7 @@ class _Data:
     def _job(self, row: Row, result: JobResult) -> dict[str, Any]:
         return {
             "name": row.job.name,
-            "target": row.job.target,
+            "target": row.job.label,
             "status": row.status.value,
             "runner": result.runner,
             "duration": result.duration,

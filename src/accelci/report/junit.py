@@ -3,6 +3,7 @@
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from accelci.job import labelled
 from accelci.report.text import failure_text, headline, printable
 from accelci.results import FAILING, Attempt, Case, JobResult, Outcome, Verdict
 
@@ -85,7 +86,7 @@ def junit_xml(result: JobResult) -> bytes:
     suites: dict[str, list[Case]] = {}
     for case in cases:
         suites.setdefault(case.suite, []).append(case)
-    root = Element("testsuites", name=printable(result.job))
+    root = Element("testsuites", name=printable(labelled(result.job, result.emulated)))
     _totals(root, cases)
     for name, members in suites.items():
         suite = _child(root, "testsuite", name=name, hostname=result.runner)

@@ -179,6 +179,11 @@ class _Page:
             (triage.fixed, "🎉 {} fixed", _entry),
             (triage.unexpected_passes, "🌱 {} passed though listed in <code>known-failures</code>", _entry),
             (triage.flaky, "🎲 {} passed only on a retry", _entry_with_error),
+            (
+                _reasons_in_turn(triage.not_emulated),
+                "🧩 {} needed what the emulator lacks",
+                _entry_with_reason,
+            ),
             (_reasons_in_turn(triage.nowhere), "⏭️ {} ran on no target" + absent, _entry_with_reason),
             (triage.known_failures, "📋 {} failed as listed in <code>known-failures</code>", _entry),
         ]

@@ -35,6 +35,10 @@ def gate_status(report: Report, name: str, is_running: bool, run_url: str) -> Co
     status = JobStatus.RUNNING if is_running else report.status
     state = _STATES.get(status, "failure")
     text = "Passed" if state == "success" else status.value.capitalize()
+    if state == "success" and any(
+        row.job.emulated and row.job.required and row.results for row in report.rows
+    ):
+        text += ", with emulated devices"
     return CommitStatus(f"{name} gate", state, text, None if is_running else run_url or None)
 
 
@@ -43,15 +47,16 @@ def statuses(report: Report, name: str, run_url: Callable[[str], str]) -> Iterat
     event = report.plan.event if report.plan else None
     # Another event may test less of the same commit, and must not answer for its pull request.
     suffix = "" if event in (None, "pull-request", "merge-queue") else f" ({event})"
-    for target, rows in list(report.by_target().items())[:MAX_JOBS]:
+    for rows in list(report.by_target().values())[:MAX_JOBS]:
         status = worst(row.status for row in rows)
         if status in _NOTHING_TO_SAY and not rows[0].run_id:
             continue  # its own workflow may have posted the outcome already
         totals = wording.totals(sum((row.counts() for row in rows), Counter()))
         settled = status in (JobStatus.PASSED, JobStatus.FAILED)
         text = totals if settled else ": ".join(filter(None, [status.value.capitalize(), totals]))
+        text = f"Emulated, not hardware: {text}" if rows[0].job.emulated else text
         commit_status = CommitStatus(
-            target_context(name, target) + suffix,
+            target_context(name, rows[0].job.target) + suffix,
             _STATES.get(status, "failure"),
             one_line(text + ("" if rows[0].job.required else " (optional)"), MAX_DESCRIPTION),
             run_url(rows[0].run_id) or None,
@@ -82,6 +87,7 @@ def annotations(triage: Triage) -> Iterator[str]:
 def verdict_lines(report: Report, triage: Triage) -> list[str]:
     lines = [text for _, text in wording.troubles(report)]
     lines += [*wording.faults(report, fatal=True), *report.problems, *report.notes]
+    lines += [f"{hit.case.name} on {hit.job.name}: {hit.case.reason}" for hit in triage.not_emulated[:20]]
     if triage.nowhere:
         lines.append(f"{wording.count(len(triage.nowhere), 'test')} ran on no target:")
         lines += [f"- {hit.case.name}: {hit.case.reason}" for hit in triage.nowhere[:20]]

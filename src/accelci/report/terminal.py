@@ -21,6 +21,7 @@ from accelci.events import (
     WaitingForDevices,
 )
 from accelci.github import commands
+from accelci.job import labelled
 from accelci.report.background_stdout import BackgroundStdout
 from accelci.report.text import headline, printable, reproduce_command
 from accelci.results import FAILING, Attempt, Case, Fault, JobResult, Outcome, Verdict
@@ -69,6 +70,10 @@ def _case_line(case: Case, count: str = "") -> str:
     return f"{_status(word, colour)} [{seconds}] {count}{_test(case.suite, case.name)} {note}"
 
 
+def _name(result: JobResult) -> str:
+    return _line(labelled(result.job, result.emulated))
+
+
 def _fault_line(fault: Fault) -> str:
     status = _status("HOST", "magenta") if fault.fatal else _status("NOTE", "yellow")
     return f"{status} {_line(fault.cause)} {_line(fault.fix)}"
@@ -89,7 +94,7 @@ class Terminal:
         self._colour = wanted and not os.environ.get("NO_COLOR")
         self._live = is_terminal and not self._in_actions
         self._progress = self._group = self._unfinished_line = ""
-        self._target = ""
+        self._job: JobResult | None = None
         self._detailed = 0
 
     def __call__(self, event: Event) -> None:
@@ -101,7 +106,7 @@ class Terminal:
             case CaseFinished(case, finished, known) if case.outcome is not Outcome.CANCELLED:
                 self._say(_case_line(case, f"({finished:>{len(str(known))}}/{known}) "))
                 if not self._in_actions:  # there the details come last, outside the folded list
-                    self._details(self._target, case)
+                    self._details(self._job, case)
             case TryingAgain(suite, name, number, attempt):
                 why = _line(next(map(headline, attempt.failures), ""))
                 word = f"TRY {number} {_STATUS[attempt.outcome][0]}"
@@ -111,7 +116,7 @@ class Terminal:
             case FailureExplained(case):
                 self._say(f"{_status('CAUSE', 'yellow')} {_test(case.suite, case.name)} {_line(case.reason)}")
                 if case.needs:
-                    self._reproduce(self._target, case)
+                    self._reproduce(self._job, case)
             case FaultFound(fault):
                 self._say(_fault_line(fault) + (f"\n{_indented(fault.detail)}" if fault.detail else ""))
             case WaitingForDevices(text):
@@ -137,15 +142,15 @@ class Terminal:
             for result in results:
                 for case in result.cases:
                     if case.outcome in FAILING and self._detailed < _MAX_DETAILED:
-                        self._say(_case_line(case, f"{_line(result.job)} " if len(results) > 1 else ""))
+                        self._say(_case_line(case, f"{_name(result)} " if len(results) > 1 else ""))
                         # No command of ours repeats a result from a plain JUnit file.
-                        self._details(result.target if result.backend else "", case)
+                        self._details(result if result.backend else None, case)
         self._say("-" * 12)
         for result in results:
             self._totals(result)
 
     def _begin(self, result: JobResult) -> None:
-        self._target = result.target
+        self._job = result
         models = ", ".join(sorted(set(result.devices.values()))) or "no device"
         suites = f"{len(result.suites)} suite{'s' * (len(result.suites) != 1)}"
         what = (
@@ -163,21 +168,21 @@ class Terminal:
         ]
         colour = "green" if verdict is Verdict.PASSED else "red"
         remark = f"; {_VERDICTS[verdict]}" if verdict in _VERDICTS else ""
-        totals = f"{_line(result.job)}: {', '.join(parts)}{remark}"
+        totals = f"{_name(result)}: {', '.join(parts)}{remark}"
         if verdict is Verdict.INCOMPLETE and result.finished and (suites := result.unaccounted_suites()):
             totals += f", and the results of {_line(', '.join(suites))} do not add up to what was collected"
         self._say(f"{_status('Summary', colour)} [{result.duration:8.3f}s] {totals}")
         notable = FAILING | {Outcome.FLAKY, Outcome.INFRASTRUCTURE}
-        problems = [case for case in result.cases if case.outcome in notable]
+        problems = [case for case in result.cases if case.outcome in notable or case.is_not_emulated]
         for case in problems[:_MAX_LISTED]:
-            why = _line(next(map(headline, case.failures), ""))
+            why = "" if case.is_not_emulated else _line(next(map(headline, case.failures), ""))
             self._say(f"{_case_line(case)}\n{'':13}{why[:400]}".rstrip())
         if len(problems) > _MAX_LISTED:
             self._say(f"{'':13}and {len(problems) - _MAX_LISTED} more in results.json")
         for fault in result.faults:
             self._say(_fault_line(fault) + (f" (runner {_line(result.runner)})" if fault.fatal else ""))
 
-    def _details(self, target: str, case: Case) -> None:
+    def _details(self, job: JobResult | None, case: Case) -> None:
         if case.outcome not in FAILING or not case.attempts or self._detailed >= _MAX_DETAILED:
             return
         self._detailed += 1
@@ -186,12 +191,13 @@ class Terminal:
             if failure.detail:
                 self._say(_indented(failure.detail))
         self._output(case, case.attempts[-1])
-        if target:
-            self._reproduce(target, case)
+        self._reproduce(job, case)
         self._say("")
 
-    def _reproduce(self, target: str, case: Case) -> None:
-        self._say(click.style(f"  reproduce: {_line(reproduce_command(target, case))}", dim=True))
+    def _reproduce(self, job: JobResult | None, case: Case) -> None:
+        if job:
+            command = reproduce_command(job.target, case, job.emulated)
+            self._say(click.style(f"  reproduce: {_line(command)}", dim=True))
 
     def _output(self, case: Case, attempt: Attempt) -> None:
         """Of the ranks that failed. What the others printed is mostly their answer to that."""

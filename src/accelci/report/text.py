@@ -31,8 +31,8 @@ def failure_text(case: Case) -> str:
     return "\n\n".join(filter(None, [case.reason, *parts]))
 
 
-def reproduce_command(target: str, case: Case) -> str:
-    words = ["accelci", "run", "--target", target]
+def reproduce_command(target: str, case: Case, emulated: bool = False) -> str:
+    words = ["accelci", "run", "--target", target, *["--emulate"] * emulated]
     if case.kind is CaseKind.SETUP:
         return shlex.join([*words, "--setup"])
     is_test = case.kind in (CaseKind.TEST, CaseKind.COLLECTION) and not case.imported

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from accelci.job import labelled
 from accelci.plan.model import Job
 from accelci.report.verdict import Report
 from accelci.results import FAILING, Case, Failure, Outcome, file_of
@@ -47,6 +48,7 @@ class Triage(Struct, kw_only=True):
     fixed: list[Hit]
     unexpected_passes: list[Hit]
     known_failures: list[Hit]
+    not_emulated: list[Hit]
     nowhere: list[Hit]  # tests that every target skipped
     counts: dict[tuple[str, str], Counter[Outcome]]  # by target and suite
     ran: Counter[tuple[str, str]]  # the tests and launches among them that really ran
@@ -62,8 +64,8 @@ def triage(report: Report) -> Triage:
     for row in report.rows:
         job, series = row.job, row.job.series
         for case in (case for result in row.results for case in result.cases):
-            counts[job.target, case.suite][case.outcome] += 1
-            ran[job.target, case.suite] += case.ran
+            counts[job.label, case.suite][case.outcome] += 1
+            ran[job.label, case.suite] += case.ran
             before = failed_on_base.get((series, case.suite))
             compared &= before is not None or case.outcome not in FAILING
             if pile := _pile(case, bool(before and case.key in before)):
@@ -82,8 +84,10 @@ def triage(report: Report) -> Triage:
         compared=compared,
         flaky=piles["flaky"],
         fixed=piles["fixed"],
-        unexpected_passes=piles["unexpected"],
+        # The list is of what fails on hardware.
+        unexpected_passes=[hit for hit in piles["unexpected"] if not hit.job.emulated],
         known_failures=piles["known"],
+        not_emulated=[hit for hit in piles["idle"] if hit.case.is_not_emulated],
         nowhere=_nowhere(report, piles["idle"]),
         counts=counts,
         ran=ran,
@@ -137,15 +141,19 @@ def _causes(hits: list[Hit], passes: dict[tuple[str, str], list[Hit]]) -> list[C
     ]
 
 
+def _backend(hit: Hit) -> str:
+    return labelled(hit.job.backend, hit.job.emulated)
+
+
 def _contrast(failing: list[Hit], passing: list[Hit]) -> str:
     """Names the first property that tells the failures from the passes of the same tests."""
-    backends, targets = {hit.job.backend for hit in failing}, {hit.job.target for hit in failing}
+    backends, targets = set(map(_backend, failing)), {hit.job.label for hit in failing}
     widths = {hit.case.nproc for hit in failing}
     alike = [hit for hit in passing if hit.case.nproc in widths]
-    phrases = [_only("on {}", backends, {hit.job.backend for hit in alike})]
+    phrases = [_only("on {}", backends, set(map(_backend, alike)))]
     if not phrases[0]:
-        phrases[0] = _only("on {}", targets, {hit.job.target for hit in alike})
-    beside = [hit for hit in passing if hit.job.target in targets]
+        phrases[0] = _only("on {}", targets, {hit.job.label for hit in alike})
+    beside = [hit for hit in passing if hit.job.label in targets]
     phrases.append(_only("with nproc {}", widths, {hit.case.nproc for hit in beside}))
     for axis in failing[0].job.axes:
         values = [{hit.job.axes.get(axis, "unset") for hit in side} for side in (failing, beside)]

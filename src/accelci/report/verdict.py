@@ -7,6 +7,7 @@ from enum import Enum
 from msgspec import Struct
 
 from accelci.errors import ExitCode
+from accelci.job import labelled
 from accelci.plan.model import Job, JobState, Plan
 from accelci.report import completeness
 from accelci.report.completeness import Selection, run_order
@@ -92,7 +93,7 @@ class Report(Struct, kw_only=True):
     def by_target(self) -> dict[str, list[Row]]:
         targets = defaultdict(list)
         for row in self.rows:
-            targets[row.job.target].append(row)
+            targets[row.job.label].append(row)
         return targets
 
 
@@ -107,10 +108,11 @@ class _Assessor:
     def __init__(self, evidence: Evidence, running: Mapping[str, int]) -> None:
         self._evidence = evidence
         self._running = running
-        self._results: dict[str, list[JobResult]] = defaultdict(list)
+        # By job, and whether they are emulated: the one kind never answers for the other.
+        self._results: dict[tuple[str, bool], list[JobResult]] = defaultdict(list)
         self._set_aside: list[str] = []
         for result in evidence.results:
-            self._results[result.job].append(result)
+            self._results[result.job, result.emulated].append(result)
 
     def report(self) -> Report:
         plan, optional = self._plan(required=True), self._plan(required=False)
@@ -144,7 +146,7 @@ class _Assessor:
         )
 
     def _row(self, job: Job, plan: Plan) -> Row:
-        given = self._results.get(job.id, [])
+        given = self._results.get((job.id, job.emulated), [])
         if found := [result for result in given if _answers(result, job, plan)]:
             row = self._judge(job, completeness.select_results(found, job), plan.run_id)
             if gap := completeness.shortfall(row.results, job):
@@ -164,6 +166,9 @@ class _Assessor:
             return Row(job, JobStatus.RUNNING, "", [], plan.run_id)
         cancelled = ending and any(outcome == "cancelled" for _, outcome in ending.needs)
         reason = _other_commit(given, job, plan)
+        if not given and (job.id, True) in self._results:
+            command = completeness.how_to_run(job, plan.config)
+            reason = f"emulated results do not answer for hardware. Run {command} there"
         return Row(job, JobStatus.CANCELLED if cancelled else JobStatus.MISSING, reason, [], plan.run_id)
 
     def _judge(self, job: Job, selection: Selection, run_id: str) -> Row:
@@ -194,18 +199,19 @@ class _Assessor:
         return max(endings, key=lambda ending: (ending.attempt, len(ending.needs)), default=None)
 
     def _unplanned(self, planned: list[Row], plan: Plan | None) -> Iterator[Row]:
-        ids = {row.job.id for row in planned}
+        ids = {(row.job.id, row.job.emulated) for row in planned}
         optional = {row.job.target for row in planned if not row.job.required}
-        for name, found in self._results.items():
+        for (name, emulated), found in self._results.items():
             own = [result for result in found if plan is None or is_of_commit(result, plan)]
             # Beside a run's own plan, only plain JUnit files count. They name no backend.
-            if name not in ids and own and (plan is None or plan.derived or not own[0].backend):
+            if (name, emulated) not in ids and own and (plan is None or plan.derived or not own[0].backend):
                 selection = completeness.select_results(own, None)
                 first = selection.counted[0]
                 job = Job(
-                    id=name,
+                    id=labelled(name, emulated),
                     target=first.target,
                     backend=first.backend,
+                    emulated=emulated,
                     axes=first.axes,
                     shard=first.shard,
                     required=first.target not in optional,
@@ -329,7 +335,7 @@ def _check_series(rows: list[Row], commit_is_known: bool) -> None:
     series = defaultdict(list)
     for row in rows:
         job = row.job
-        series[(job.target, frozenset(job.axes.items())) if job.shard else job.id].append(row)
+        series[(job.label, frozenset(job.axes.items())) if job.shard else job.id].append(row)
     for parts in series.values():
         if any(row.status is not JobStatus.PASSED for row in parts):
             continue

@@ -54,7 +54,7 @@ def duration(seconds: float) -> str:
 
 def headline(report: Report, triage: Triage) -> str:
     status = report.status
-    targets = listing(r.job.target for r in report.rows if r.job.required and r.status is status)
+    targets = listing(r.job.label for r in report.rows if r.job.required and r.status is status)
     if not status.exit_code:
         return _green(report, targets)
     if status is JobStatus.FAILED and targets:
@@ -76,9 +76,9 @@ def headline(report: Report, triage: Triage) -> str:
 def _green(report: Report, targets: str) -> str:
     optional = [row for row in report.rows if not row.job.required]
     trouble = (JobStatus.FAILED, JobStatus.NO_TESTS, JobStatus.INCOMPLETE, JobStatus.PARTIAL)
-    failing = listing(row.job.target for row in optional if row.status in trouble)
+    failing = listing(row.job.label for row in optional if row.status in trouble)
     if report.status is JobStatus.PASSED:
-        text = f"Passed on {listing(row.job.target for row in report.rows if row.status is JobStatus.PASSED)}"
+        text = f"Passed on {listing(row.job.label for row in report.rows if row.status is JobStatus.PASSED)}"
     else:
         reasons = listing((row.reason for row in report.rows if row.job.required), 2)
         busy = any(row.status not in (JobStatus.OFF, JobStatus.UNSELECTED) for row in optional)
@@ -92,7 +92,7 @@ def _failures(report: Report, triage: Triage) -> str:
     if not new:
         return f"No new failures; {count(len(old), 'test also fails', 'tests also fail')} on {branch}"
     noun = "new failure" if triage.compared else "failure"
-    return f"{count(len(new), noun)} on {listing(hit.job.target for hit in new)}"
+    return f"{count(len(new), noun)} on {listing(hit.job.label for hit in new)}"
 
 
 def troubles(report: Report) -> Iterator[tuple[JobStatus, str]]:
@@ -105,7 +105,7 @@ def troubles(report: Report) -> Iterator[tuple[JobStatus, str]]:
     for (status, reason), rows in sorted(groups.items(), key=lambda g: list(JobStatus).index(g[0][0])):
         planned = status in (JobStatus.WAITING, JobStatus.OFFLINE, JobStatus.OFF, JobStatus.UNSELECTED)
         names = listing(
-            (row.job.target if planned else row.job.name) + ("" if row.job.required else " (optional)")
+            (row.job.label if planned else row.job.name) + ("" if row.job.required else " (optional)")
             for row in rows
         )
         if status is JobStatus.OFF:
@@ -118,6 +118,8 @@ def _advice(row: Row) -> str:
     if row.status is JobStatus.NO_TESTS:
         if row.counts()[Outcome.XFAILED]:
             return "known failures excuse files that could not be imported, and no other test ran"
+        if any(case.is_not_emulated for result in row.results for case in result.cases):
+            return "the emulator lacks something that the tests need"
         return "every test was skipped" if row.counts() else "no test was collected"
     if row.status is JobStatus.INCOMPLETE:
         return "it was cancelled, timed out or lost its runner"
@@ -155,7 +157,7 @@ def reproduce(hit: Hit, config: str) -> str:
     if not hit.job.backend:  # a plain JUnit file, whose command we do not know
         return ""
     case = replace(hit.case, name=hit.case.suite) if hit.case.imported else hit.case
-    command = reproduce_command(hit.job.target, case)
+    command = reproduce_command(hit.job.target, case, hit.job.emulated)
     return command if config in ("", DEFAULT_CONFIG) else f"{command} -c {shlex.quote(config)}"
 
 

@@ -80,16 +80,17 @@ def _values(name: str, target: Target, cluster: Cluster) -> dict[str, Any]:
 
 
 def _pod(name: str, target: Target, cluster: Cluster) -> dict[str, Any]:
-    image = target.image or cluster.image or (RUNNER_IMAGE if target.backend == "cpu" else "")
+    backend = "cpu" if target.emulate else target.backend
+    image = target.image or cluster.image or (RUNNER_IMAGE if backend == "cpu" else "")
     if not image:
         raise UsageError(
             f"Target '{name}' names no image, and a pod needs one with the vendor's libraries.",
             "Set its `image`, or give --image.",
         )
-    resource = cluster.resource or backends.load(target.backend).kubernetes_resource
-    if not resource and target.backend != "cpu":
-        raise UsageError(f"The {target.backend} backend names no Kubernetes resource.", "Give --resource.")
-    variables = RUNNER_VARIABLES | {"ACCELCI_BACKEND": target.backend, IMAGE_VARIABLE: image}
+    resource = cluster.resource or backends.load(backend).kubernetes_resource
+    if not resource and backend != "cpu":
+        raise UsageError(f"The {backend} backend names no Kubernetes resource.", "Give --resource.")
+    variables = RUNNER_VARIABLES | {"ACCELCI_BACKEND": backend, IMAGE_VARIABLE: image}
     volumes, places = _volumes(name, target)
     runner = {
         "name": "runner",

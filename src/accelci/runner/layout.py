@@ -35,7 +35,7 @@ def detect(backend_name: str | None, slots: int, env: Environment) -> tuple[Host
     """The host, and the devices that each slot gets while all are well."""
     backend, listed = (backends.load(backend_name), None) if backend_name else local_devices(env)
     host = Host(backend, env, slots * CPU_SLOT_DEVICES, lambda fault: None, listed)
-    if not host.devices or (host.is_cpu and not backend_name):
+    if not host.devices or (host.is_virtual and not backend_name):
         raise InfrastructureError(
             "This host shows no accelerator.",
             "Put the vendor's tool on PATH (sudo resets it: try `sudo env PATH=$PATH accelci ...`), "

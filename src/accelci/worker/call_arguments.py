@@ -34,7 +34,7 @@ OPERATORS = {
     "recv_any_source_": (RECEIVE_ANY, "tensors"),
 }
 # In the order of c10d's enum.
-_REDUCE_OPS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum")
+REDUCE_OPS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum")
 
 
 def tensors_in(value: Any) -> list[Any]:
@@ -73,8 +73,8 @@ def _reduce_op(boxed: Any, caller: FrameType | None) -> str:
         number = boxed.op()
     else:  # an older torch, where only the options that its Python function has built can tell
         options = caller.f_locals.get("opts") if caller else None
-        number = int(options.reduceOp.op) if options is not None else len(_REDUCE_OPS)
-    return _REDUCE_OPS[number] if number < len(_REDUCE_OPS) else ""
+        number = int(options.reduceOp.op) if options is not None else len(REDUCE_OPS)
+    return REDUCE_OPS[number] if number < len(REDUCE_OPS) else ""
 
 
 def users_line(frame: FrameType | None) -> tuple[str, int]:

@@ -20,6 +20,7 @@ class FailureKind(str, Enum):
     IMPORT = "import"  # the test's file could not be collected
     NOT_STARTED = "not-started"  # the command, script or folder is missing, or a rank lacks the test
     NO_RESULT = "no-result"  # a message or a JUnit file is missing, unreadable or contradictory
+    NOT_EMULATED = "not-emulated"  # it needs something that the emulator lacks
 
 
 class Step(str, Enum):

@@ -94,7 +94,7 @@ class StartGang(Message):
     cwd: str
     scratch: str
     env: dict[str, Optional[str]] = field(repr=False)  # changes to the zygote's
-    rank_env: list[dict[str, str]] = field(repr=False)
+    rank_env: list[dict[str, Optional[str]]] = field(repr=False)
     python: str
     cold: bool = False  # each rank starts `python` afresh
     command: tuple[str, ...] = ()  # run this program, and no task
@@ -309,6 +309,7 @@ class Item:
     filters_reruns: bool = False  # only some exceptions earn a retry, so a crash or hang earns none
     order_keys: tuple[str, ...] = ()  # tests that share a key must run one by one, in pytest's order
     is_dependency: bool = False  # pytest-dependency records its result
+    nodes: int = 0  # 0 leaves it to the suite
 
 
 @dataclass

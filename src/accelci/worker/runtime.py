@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
+from accelci.worker.emulation.gaps import NotEmulated
 from accelci.worker.failure_kinds import Step
 from accelci.worker.masks import split_mask
 from accelci.worker.registry import Stack
@@ -32,7 +33,7 @@ def _step(step: Step) -> Iterator[None]:
         yield
     except HostFault:
         raise
-    except Exception as error:
+    except (Exception, NotEmulated) as error:
         has_no_torch = isinstance(error, ModuleNotFoundError) and error.name == "torch"
         raise HostFault(
             Step.NO_TORCH if has_no_torch else step, f"{type(error).__name__}: {error}"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from accelci.github.git import git
+from accelci.worker import emulation
 
 
 def starter_config(backends: Sequence[str]) -> str:
@@ -18,6 +19,7 @@ def starter_config(backends: Sequence[str]) -> str:
         "targets:",
         "  cpu: {runs-on: ubuntu-latest, devices: 4}",
         *(f"  {backend}: {{runs-on: [self-hosted, {backend}], devices: 2}}" for backend in accelerators),
+        *(f"  {emulated_target(backend)}" for backend in accelerators if backend in emulation.BACKENDS),
         *([] if accelerators else ["  # cuda: {runs-on: [self-hosted, cuda], devices: 8}"]),
         "",
         "suites:",
@@ -25,6 +27,11 @@ def starter_config(backends: Sequence[str]) -> str:
         f"  tests: {{pytest: {tests}, nproc: 1}}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def emulated_target(backend: str) -> str:
+    """Return a target that emulates a backend on a free runner, where forks need no approval."""
+    return f"{backend}-emulated: {{backend: {backend}, emulate: true, runs-on: ubuntu-latest, devices: 4}}"
 
 
 def _setup() -> str:

@@ -326,7 +326,11 @@ def test_a_gap_is_named_and_passes_ordinary_handlers(use, feature, tmp_path, mon
     with pytest.raises(gaps.NotEmulated, match=feature) as raised:
         use(torch.ones(2, device=TYPE))
     assert not isinstance(raised.value, Exception)
-    assert (tmp_path / "gaps").read_text().splitlines() == [raised.value.feature] == gaps.met[-1:]
+    assert (
+        [gap.feature for gap in gaps.Reader(tmp_path / "gaps").take()]
+        == [raised.value.feature]
+        == gaps.met[-1:]
+    )
 
 
 def test_a_name_that_the_vendor_lacks_too_is_an_ordinary_error():

@@ -1,7 +1,8 @@
 """Simulated accelerator hosts: a fake vendor tool on PATH, and a stand-in runtime on CPU torch.
 
 The `simulated_*` modules are copied into each host's directory, and run there in child processes.
-They share no code with the product, so they can judge it.
+Their tools, masks and drivers share no code with the product, so they can judge it. On npu and mlu,
+the product's emulator supplies the tensors and collectives.
 """
 
 import json
@@ -26,6 +27,7 @@ _TOOLS = {"cuda": "nvidia-smi", "rocm": "amd-smi", "xpu": "xpu-smi", "npu": "npu
 _TOOLS |= {"hpu": "hl-smi", "musa": "mthreads-gmi"}
 _EXTENSIONS = {"npu": "torch_npu", "mlu": "torch_mlu", "musa": "torch_musa", "hpu": "habana_frameworks.torch"}
 _EXTENSION = "import torch\nimport simulated_torch\n\nsimulated_torch.install(torch)\n"
+_EMULATED = "import sys\nimport simulated_emulator\n\nsimulated_emulator.install(sys.modules[__name__])\n"
 
 
 class SimulatedHost:
@@ -103,7 +105,9 @@ class SimulatedHost:
             if extension:
                 package = self._site.joinpath(*extension.split("."))
                 package.mkdir(parents=True)
-                (package / "__init__.py").write_text(_EXTENSION)
+                (package / "__init__.py").write_text(
+                    _EMULATED if self.backend in ("npu", "mlu") else _EXTENSION
+                )
             if self.backend == "hpu":
                 (package / "distributed" / "hccl").mkdir(parents=True)
 

@@ -7,10 +7,7 @@ import weakref
 
 import simulated_runtime as driver
 
-_COLLECTIVES = {"cuda": "nccl", "rocm": "nccl", "xpu": "xccl", "npu": "hccl", "mlu": "cncl"}
-_COLLECTIVES |= {"hpu": "hccl", "musa": "mccl"}
-# What keeps is_available() from starting the driver.
-_LIGHT_CHECKS = {"cuda": "PYTORCH_NVML_BASED_CUDA_CHECK", "mlu": "PYTORCH_CNDEV_BASED_MLU_CHECK"}
+_COLLECTIVES = {"cuda": "nccl", "rocm": "nccl", "xpu": "xccl", "hpu": "hccl", "musa": "mccl"}
 _FACTORIES = [
     *("arange", "as_tensor", "empty", "eye", "full", "linspace", "ones", "rand", "randint", "randn"),
     *("randperm", "tensor", "zeros", "empty_like", "full_like", "ones_like", "randn_like", "zeros_like"),
@@ -42,7 +39,7 @@ class Runtime:
 
     def is_available(self):
         # As in torch, this starts the driver while is_initialized() goes on saying no.
-        if self.type != "npu" and os.environ.get(_LIGHT_CHECKS.get(self.type, "")) != "1":
+        if self.type != "cuda" or os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK") != "1":
             driver.start()
         return self.device_count() > 0
 

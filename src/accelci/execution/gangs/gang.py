@@ -17,6 +17,7 @@ from accelci.execution.waiting import now, wait_for_event
 from accelci.results import Failure, FailureKind, Fault, Outcome, Output
 from accelci.worker import protocol
 from accelci.worker.codec import ProtocolError
+from accelci.worker.emulation import gaps
 from accelci.worker.process.gang_parent import CLEAN_UP_SECONDS
 
 _ANSWER_SECONDS = 3.0
@@ -36,6 +37,7 @@ class Gang:
         self.scratch = scratch  # its own folder, which its parent removes
         self.logs = logs
         self.call_logs = CallLogs(calls_folder(scratch))
+        self.gap_reader: gaps.Reader | None = None  # on emulated devices
         self.stopped = False
         self.raised_under_launcher: list[tuple[int, protocol.Error]] = []
         self._on_fault = on_fault
@@ -106,6 +108,10 @@ class Gang:
         self._drain_output()
         for log in self.logs:
             log.begin(heading)
+
+    def take_gaps(self) -> list[gaps.Gap]:
+        """Return what the emulator has lacked, in any of the gang's processes, since the last call."""
+        return self.gap_reader.take() if self.gap_reader else []
 
     def output(self) -> tuple[Output, ...]:
         """Return the end of what each rank has printed in this section."""

@@ -33,7 +33,11 @@ def warm_up(request: Request, env: Environment, site: Site = BARE_METAL) -> Zygo
     suites = [run.config for run in request.suites if not run.config.why_not(backend, request.limit, 0)]
     with_pytest = any(suite.kind == "pytest" for suite in suites)
     zygotes = Zygotes(site, python, request.backend, env, request.workspace, with_pytest)
-    warm = [suite for suite in suites if suite.warm and (suite.kind != "run" or backend != "cpu")]
+    warm = [
+        suite
+        for suite in suites
+        if suite.warm and (suite.kind != "run" or request.backend.stack.device_type != "cpu")
+    ]
     if warm and zygotes.first_mode is StartMode.SHARED:
         zygotes.get(StartMode.SHARED, warm[0].env, request.workspace / warm[0].working_directory)
     return zygotes

@@ -10,7 +10,8 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
-from accelci.backends.model import Device
+from accelci import backends
+from accelci.backends.model import Device, EnvChanges
 from accelci.config.model import Suite
 from accelci.errors import InfrastructureError
 from accelci.execution.debug import log
@@ -25,6 +26,7 @@ from accelci.host import environment
 from accelci.host.compile_caches import CACHE_VARIABLES
 from accelci.host.leases import Lease
 from accelci.results import Fault
+from accelci.worker.emulation import gaps
 from accelci.worker.protocol import StartGang, ZygoteReady
 from accelci.worker.site import accelci_rendezvous
 from accelci.worker.site.accelci_hooks import CALLS_VARIABLE
@@ -53,6 +55,7 @@ class GangSpec(NamedTuple):
     runs_tests: bool = False  # so the Python processes that it starts may be warm
     command: tuple[str, ...] = ()  # a program to run; otherwise the ranks wait for their task
     script: tuple[str, ...] = ()  # the arguments of the `RunScript` that will follow
+    nodes: int = 1  # pretend hosts, each with its share of the ranks and devices
 
     def rank_variables(self) -> list[dict[str, str]]:
         ranks, size = range(self.processes), self.world_size or self.processes
@@ -60,7 +63,7 @@ class GangSpec(NamedTuple):
             run = os.urandom(16).hex()
             return [environment.worker_variables(rank, size, run) for rank in ranks]
         ranked = self.variables is RankVariables.TORCHRUN
-        return [environment.rank_variables(rank, size) if ranked else {} for rank in ranks]
+        return [environment.rank_variables(rank, size, self.nodes) if ranked else {} for rank in ranks]
 
 
 class Launcher:
@@ -78,6 +81,7 @@ class Launcher:
         self.mode = zygotes.first_mode
         self.python = zygotes.python
         self.stack = zygotes.backend.stack
+        self.is_emulated = backends.is_emulated(zygotes.backend)
         self.site = zygotes.site
         self.env = zygotes.env
         self.scratch = scratch
@@ -113,6 +117,9 @@ class Launcher:
         scratch = self.scratch / str(number)
         scratch.mkdir()
         env = self._environment(spec, lease) | {"ACCELCI_SCRATCH": str(scratch)}
+        gap_file = self.scratch / f"gaps-{number}"  # it must outlast the gang's own folder
+        if self.is_emulated and lease:
+            env[gaps.FILE_VARIABLE] = str(gap_file)
         if spec.watched:
             calls_folder(scratch).mkdir()
             env[CALLS_VARIABLE] = str(calls_folder(scratch))
@@ -125,7 +132,7 @@ class Launcher:
             cwd=str(self._directory(spec)),
             scratch=str(scratch),
             env=environment.changes_between(zygote.env, env),
-            rank_env=spec.rank_variables(),
+            rank_env=self._rank_environments(spec, lease, env),
             python=self.python,
             cold=mode is StartMode.COLD,
             command=spec.command,
@@ -138,6 +145,7 @@ class Launcher:
 
         logs = self._logs.for_gang(spec.suite, spec.processes, spec.title)
         gang = Gang(f"gang {number}", scratch, logs, self._on_fault)
+        gang.gap_reader = gaps.Reader(gap_file) if self.is_emulated else None
         log.debug("gang %d is %s, in the %s mode", number, spec.title, mode.name)
         try:
             await gang.start(hand_over, start)
@@ -167,14 +175,33 @@ class Launcher:
             env = environment.changed(environment.under_lease(env, backend, lease), chosen)
             if not spec.command and spec.variables is not RankVariables.TORCHRUN:
                 accelci_rendezvous.hide(env)  # now, or it would count as a change before `import torch`
-        elif not spec.command or self.stack.name == "cpu":  # builds may query devices
+        elif not spec.command or self.stack.device_type == "cpu":  # builds may query devices
             env = environment.changed(env, backend.mask((), env))
+        env = environment.changed(env, backends.emulator_variables(backend, env))  # after the suite's own
         return environment.with_worker_path(env | {"ACCELCI_BACKEND": self.stack.name})
+
+    def _rank_environments(
+        self, spec: GangSpec, lease: Lease | None, env: dict[str, str]
+    ) -> list[EnvChanges]:
+        """Return what each rank has beyond `env`."""
+        ranks: list[EnvChanges] = [dict(variables) for variables in spec.rank_variables()]
+        if lease and spec.nodes > 1:
+            for node in environment.node_ranks(spec.processes, spec.nodes):
+                own = environment.on_node(env, self._zygotes.backend, [lease.devices[rank] for rank in node])
+                for rank in node:
+                    ranks[rank] |= environment.changes_between(env, environment.with_worker_path(own))
+        return ranks
 
     async def _zygote_for(
         self, spec: GangSpec, lease: Lease | None, mode: StartMode
     ) -> tuple[Zygote, StartMode]:
-        if spec.cold or not spec.config.warm or spec.command or (mode is StartMode.MASKED and not lease):
+        has_one_mask = lease and spec.nodes == 1
+        if (
+            spec.cold
+            or not spec.config.warm
+            or spec.command
+            or (mode is StartMode.MASKED and not has_one_mask)
+        ):
             mode = StartMode.COLD
         zygote = self._zygotes.get(
             mode, spec.config.env, self._directory(spec), lease.devices if lease else ()

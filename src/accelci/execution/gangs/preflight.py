@@ -67,7 +67,7 @@ class Preflight:
     """Probes leased devices in throw-away ranks. It owns the record of what has been proven."""
 
     def __init__(self, launcher: Launcher, is_virtual: bool) -> None:
-        """`is_virtual`: the devices are made up, so only `prove` has anything to check."""
+        """`is_virtual`: the devices are made up, so there is only an emulator's import to check."""
         self._launcher = launcher
         self._is_virtual = is_virtual
         self._allocated: set[object] = set()
@@ -76,10 +76,13 @@ class Preflight:
 
     async def ensure(self, lease: Lease, suite: Suite, counts_itself: bool) -> None:
         """Prove whatever has not been proven yet about these devices and this mask."""
-        if self._is_virtual:
-            return
         # A suite's variables and folder can select another torch.
         torch = frozenset(read_on_import(suite.env).items()), suite.working_directory
+        if self._is_virtual:
+            if self._launcher.is_emulated and torch not in self._counted:
+                await self.prove(lease, suite, allocate=False, collective=False)
+                self._counted.add(torch)
+            return
         devices = {(torch, device.key) for device in lease.devices}
         together = len(devices) > 1
         if not devices <= (self._linked if together else self._allocated):
@@ -105,7 +108,9 @@ class Preflight:
         while complaints := await self._probe(lease, suite, mode, allocate, collective):
             # If some ranks can use their devices, the way that they started is not the trouble.
             shared_by_all = complaints[0].step is not Step.ALLOCATE or len(complaints) == len(lease.devices)
-            if mode is StartMode.COLD or complaints[0].step not in _START_SENSITIVE or not shared_by_all:
+            # Where the emulator has refused a torch, only a first import says why.
+            sensitive = (*_START_SENSITIVE, *[Step.IMPORT] * launcher.is_emulated)
+            if mode is StartMode.COLD or complaints[0].step not in sensitive or not shared_by_all:
                 raise self._blame(complaints, lease)
             mode = StartMode(max(mode + 1, launcher.mode))
         launcher.fall_back_to(mode)
@@ -117,6 +122,8 @@ class Preflight:
         backend, python = self._launcher.stack.name, self._launcher.python
         where = f"{backend} device{'s' * (len(lease.devices) > 1)} {device_ids(lease.devices)}"
         install = f"Install torch for {backend} there, and check that `setup` does not replace it."
+        if self._launcher.is_emulated:
+            backend, install = f"the emulated {backend}", "Install a recent stock torch there."
         cannot_load = f"{python} cannot load torch for {backend}", install
         cause, fix = {
             Step.NO_TORCH: cannot_load,

@@ -90,7 +90,8 @@ class Zygotes:
             )
         if mode is StartMode.SHARED:
             suite_env, devices = read_on_import(suite_env, self._variables_read), ()
-        env = changed(changed(self.env, suite_env), self.backend.mask(devices, self.env))
+        env = changed(self.env, suite_env)
+        env = changed(env, self.backend.mask(devices, env))
         stack = self.backend.stack
         read_late = [*stack.mask_variables, *stack.hide_all()] if mode is StartMode.SHARED else []
         arguments = [stack.device_type, ",".join(read_late), *self._preload]

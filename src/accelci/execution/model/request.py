@@ -19,10 +19,11 @@ from accelci.execution.model.selection import Selection
 from accelci.execution.model.work import SuiteRun, Test
 from accelci.host.devices import local_devices
 from accelci.host.environment import axis_variables, changed, for_tests, python_path
-from accelci.job import JobSpec
+from accelci.job import JobSpec, labelled
 from accelci.known_failures import KnownFailures
 from accelci.shards import ShardFilter
 from accelci.timings import Timings
+from accelci.worker import emulation
 
 
 @dataclass(kw_only=True)
@@ -49,21 +50,34 @@ class Request:
     selection: Selection = field(default_factory=Selection)
     known_failures: KnownFailures = field(default_factory=KnownFailures)
 
+    @property
+    def emulated(self) -> bool:
+        return backends.is_emulated(self.backend)
+
+    @property
+    def _label(self) -> str:
+        return labelled(self.job.target, self.emulated)
+
     def likely_width(self, suite: SuiteRun) -> int:
         """Guess the width of the suite's widest tests, from an earlier run if there was one."""
-        keys = self.timings.seconds.get(self.job.target, {}).get(suite.name, {})
+        keys = self.timings.seconds.get(self._label, {}).get(suite.name, {})
         widths = (int(width) for key in keys if (width := key.partition(" ")[0]).isdecimal())
         return max(widths, default=max(suite.config.nproc, default=2))
 
     def recorded_seconds(self, test: Test) -> float | None:
-        return self.timings.get(self.job.target, test.kind.suite.name, test.name, test.kind.nproc)
+        return self.timings.get(self._label, test.kind.suite.name, test.name, test.kind.nproc)
 
 
 def local_target(config: Config, env: Environment) -> tuple[str, Target]:
     """The target that is most like this host, or one made up for it."""
     backend, devices = local_devices(env)
     name = backend.stack.name
-    alike = {key: target for key, target in config.targets.items() if target.backend == name}
+    is_virtual = backends.is_virtual(backend)
+    alike = {
+        key: target
+        for key, target in config.targets.items()
+        if target.backend == name and (is_virtual or not target.emulate)
+    }
     if alike:
         fitting = [key for key, target in alike.items() if name == "cpu" or target.devices <= len(devices)]
         key = (
@@ -75,6 +89,28 @@ def local_target(config: Config, env: Environment) -> tuple[str, Target]:
     widths = [count for suite in config.suites.values() for count in suite.nproc]
     offered = [target.devices for target in config.targets.values()] if name == "cpu" else [len(devices)]
     return name, Target(backend=name, runs_on=["local"], devices=max(1, *offered, *widths))
+
+
+def _target_to_emulate(config: Config) -> tuple[str, Target]:
+    """Return the first emulated target, or else the first that can be emulated."""
+    able = [(key, target) for key, target in config.targets.items() if target.backend in emulation.BACKENDS]
+    if not able:
+        raise UsageError(
+            "The config has no target that can be emulated.",
+            f"Name one with --target {' or --target '.join(emulation.BACKENDS)}.",
+        )
+    return max(able, key=lambda entry: entry[1].emulate)
+
+
+def _choose_target(config: Config, named: str | None, emulate: bool) -> tuple[str, Target]:
+    if not named:
+        return _target_to_emulate(config) if emulate else local_target(config, os.environ)
+    # Every host can be a cpu host, or an emulated one.
+    if named not in config.targets and named in ("cpu", *(emulation.BACKENDS if emulate else ())):
+        widest = max(target.devices for target in config.targets.values())
+        return named, Target(backend=named, runs_on=["local"], devices=widest)
+    name = _known(named, list(config.targets), "target")
+    return name, config.targets[name]
 
 
 def _known(name: str, valid: Sequence[str], kind: str) -> str:
@@ -120,16 +156,14 @@ def make_request(
     tests: Sequence[str],
     frozen: Timings | None,
     in_order: bool = False,
+    emulate: bool = False,
 ) -> Request:
-    named = target_name or (job and job.target)
-    if named and (named in config.targets or named != "cpu"):
-        name = _known(named, list(config.targets), "target")
-        target = config.targets[name]
-    elif named:  # every host can be a cpu host
-        widest = max(target.devices for target in config.targets.values())
-        name, target = "cpu", Target(backend="cpu", runs_on=["local"], devices=widest)
-    else:
-        name, target = local_target(config, os.environ)
+    named = target_name or (job.target if job else None)
+    name, target = _choose_target(config, named, emulate)
+    backend = backends.choose(target.backend, os.environ, emulate=emulate or target.emulate)
+    label = labelled(name, backends.is_emulated(backend))
+    # A hardware target's image holds the vendor's own stack.
+    uses_image = named and backends.is_emulated(backend) == target.emulate
     job = job or JobSpec(id=name, target=name)
     explicit = {**axis_variables(job.axes), **config.env, **target.env}
     tests = [test.removeprefix(f"{Path.cwd()}/") for test in tests]
@@ -137,14 +171,14 @@ def make_request(
     wanted = [_known(suite, list(config.suites), "suite") for suite in suites or job.suites or config.suites]
     return Request(
         job=job,
-        backend=backends.load(target.backend),
+        backend=backend,
         limit=target.devices,
         promised=target.devices if named else 0,
         suites=[_suite_run(suite, config.suites[suite], in_order) for suite in dict.fromkeys(wanted)],
         env=changed(for_tests(os.environ), explicit),
         named_variables={*explicit, *config.secrets, *target.secrets},
         unset_variables={name for name, value in explicit.items() if value is None},
-        image=(job.axes.get("image") or target.image) if named else "",
+        image=(job.axes.get("image") or target.image) if uses_image else "",
         mounts=target.mounts,
         python=target.python or config.python,
         setup=config.setup if target.setup is None else target.setup,
@@ -152,6 +186,6 @@ def make_request(
         lease_timeout=config.lease_timeout,
         timings=timings,
         definitions={name: digest for name, digest in suite_digests(config).items() if name in wanted},
-        selection=Selection(tests, ShardFilter(job.shard, timings, name) if job.shard else None, in_order),
+        selection=Selection(tests, ShardFilter(job.shard, timings, label) if job.shard else None, in_order),
         known_failures=KnownFailures(target.backend, config.known_failures.get(target.backend, ())),
     )

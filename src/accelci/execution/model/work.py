@@ -46,6 +46,7 @@ class GangKind(NamedTuple):
     as_workers: bool = False  # its ranks stand in for those of xdist's --dist=each
     alone: bool = False  # no other gang shares its lease
     experiment: int = 0  # numbers a gang that reruns a failed test, to find its cause
+    marked_nodes: int = 0  # if its tests' marker asks for other than the suite's
 
     @property
     def spreads(self) -> bool:
@@ -59,6 +60,11 @@ class GangKind(NamedTuple):
     @property
     def processes(self) -> int:
         return self.nproc if self.has_ranks else 1
+
+    @property
+    def nodes(self) -> int:
+        """The pretend hosts that its ranks are split over."""
+        return 1 if self.as_workers else min(self.marked_nodes or self.suite.config.nodes, self.processes)
 
     @property
     def reusable(self) -> bool:

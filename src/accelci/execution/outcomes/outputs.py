@@ -194,7 +194,7 @@ def frozen_timings(path: Path) -> Timings:
 
 def remember_timings(result: JobResult, workspace: Path) -> None:
     timings = cached_timings(workspace)
-    timings.record(result.target, result.cases)
+    timings.record(result.label, result.cases)
     with contextlib.suppress(OSError):
         timings_cache(workspace).parent.mkdir(parents=True, exist_ok=True)
         write_timings(timings, timings_cache(workspace))

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from accelci.events import CaseFinished, FailureExplained, FaultFound, Listener, TryingAgain
 from accelci.execution.debug import log
 from accelci.execution.model.work import Test
+from accelci.execution.outcomes.not_emulated import judge_case
 from accelci.known_failures import KnownFailures
 from accelci.results import FAILING, Attempt, Case, CaseKind, Collected, Fault, JobResult, Outcome
 from accelci.worker.unpatched import Real
@@ -82,6 +83,7 @@ class ResultRecorder:
 
     def add(self, case: Case, reports: tuple[str, ...] = ()) -> Case:
         """Record a case, and return it as the known failures judge it."""
+        case = judge_case(case)
         judged = case if case.known_failure else self.known_failures.judge(case)
         log.debug("result of %s x%d: %s", case.name, case.nproc, judged.outcome.value)
         self.result.cases.append(judged)

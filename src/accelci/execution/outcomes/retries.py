@@ -62,7 +62,11 @@ def final_outcome(
             return Outcome.FAILED, "it passed on a retry, and --fail-on-flaky is set"
         return (Outcome.FLAKY if any(each.outcome in FAILING for each in earlier) else last.outcome), reason
     # A retry that does not pass leaves the earlier attempt standing.
-    standing = {Outcome.SKIPPED: own_failures or earlier, Outcome.XFAILED: own_failures}.get(last.outcome)
+    standing = {
+        Outcome.SKIPPED: own_failures or earlier,
+        Outcome.XFAILED: own_failures,
+        Outcome.NOT_RUN: own_failures,
+    }.get(last.outcome)
     if standing:
         return standing[-1].outcome, f"its retry was {last.outcome.value}: {reason}"
     return last.outcome, reason

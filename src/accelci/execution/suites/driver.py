@@ -67,6 +67,7 @@ class Driver(ABC):
             self.grant.cold,
             self._suite.config.watch,
             runs_tests=True,
+            nodes=kind.nodes,
         )
 
     @contextlib.asynccontextmanager

@@ -11,7 +11,7 @@ from accelci.execution.diagnosis.phases import ExitTracker
 from accelci.execution.diagnosis.tracking import MergedOutcome
 from accelci.execution.gangs.gang import Gang
 from accelci.execution.gangs.launcher import GangSpec
-from accelci.execution.outcomes import junit_files
+from accelci.execution.outcomes import junit_files, not_emulated
 from accelci.execution.state import AttemptEnded
 from accelci.execution.suites.driver import Driver
 from accelci.execution.suites.watching import listen, outcome_of
@@ -55,6 +55,9 @@ class _LaunchDriver(Driver):
                 await gang.stop()
                 ended = ended._replace(attempt=self._with_causes(ended.attempt, gang, tracker, stopped_at))
                 ended = self._complete(ended, tracker)
+                if gaps := gang.take_gaps():
+                    attempt, parts = not_emulated.judge_launch(ended.attempt, ended.parts, gaps)
+                    ended = ended._replace(attempt=attempt, parts=parts)
                 await self._recheck_devices(ended.attempt)
             finally:
                 dispatcher.attempt_ended(self.grant, ended)

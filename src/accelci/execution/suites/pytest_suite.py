@@ -10,12 +10,14 @@ from accelci.execution.diagnosis.phases import ShutdownTracker, StartTracker
 from accelci.execution.diagnosis.port_conflicts import is_port_conflict
 from accelci.execution.diagnosis.tracking import GangEvent, MergedOutcome, Tracker
 from accelci.execution.model.work import Role, Test
+from accelci.execution.outcomes.not_emulated import with_gaps
 from accelci.execution.state import AttemptEnded
 from accelci.execution.suites.driver import Driver
 from accelci.execution.suites.watching import are_in_collectives, listen, outcome_of, with_printed_causes
 from accelci.execution.waiting import now
-from accelci.results import FAILING, Attempt, Conflict, Failure, Outcome
+from accelci.results import FAILING, Attempt, Conflict, Failure, FailureKind, Outcome
 from accelci.worker import protocol
+from accelci.worker.emulation import gaps
 
 # The collective library's own time-out comes after ours, which can say where each rank is.
 _GROUP_TIMEOUT_FLOOR = 1800.0
@@ -90,6 +92,8 @@ class PytestDriver(Driver):
         elif not tracker.succeeded:
             merged = await outcome_of(gang, tracker, self._launcher.workspace)
             attempt = with_printed_causes(self._attempt(merged, gang, tracker.start))
+            # No test of the suite is known yet, so none can be listed as not run.
+            attempt = with_gaps(attempt, gang.take_gaps(), Outcome.INFRASTRUCTURE)
             attempt = self._mark_port_conflict(f"Suite '{self._suite.name}'", attempt)
             if self._ran_out_of_memory_sharing(attempt, tracker):
                 dispatcher.share_with_fewer(grant)
@@ -100,10 +104,21 @@ class PytestDriver(Driver):
         else:
             if not tracker.collections[0].options.workers:  # each of xdist's may have a port of its own
                 await self._note_fixed_ports()
+            self._note_caught_gaps(tracker)
             self._watch.rank_pids = {rank: each.pid for rank, each in tracker.collections.items()}
             dispatcher.collected(grant, [tracker.collections[rank] for rank in range(gang.size)])
             return True
         return False
+
+    def _note_caught_gaps(self, tracker: StartTracker) -> None:
+        """Report the gaps that collection has met, unless a file that failed for one does that."""
+        met = [gap.feature for gap in self._gang.take_gaps()]
+        errors = (problem.error for each in tracker.collections.values() for problem in each.problems)
+        if met and not any(error and error.kind is FailureKind.NOT_EMULATED for error in errors):
+            self._dispatcher.note(
+                f"{gaps.describe(met)}, and suite '{self._suite.name}' caught that as it was collected.",
+                "Its tests may take another path than on hardware.",
+            )
 
     def _differs_from_whole(self, tracker: StartTracker) -> bool:
         """Whether collecting only some files has failed, or found other tests in them."""
@@ -162,7 +177,8 @@ class PytestDriver(Driver):
             dispatcher.needs_cold_start(self.grant, tracker.needs_cold_start)
             self._report_shutdown(self._shutdown_so_far())
             return False
-        attempt = self._mark_port_conflict(test.name, self._attempt(merged, gang, tracker.start))
+        attempt = with_gaps(self._attempt(merged, gang, tracker.start), gang.take_gaps())
+        attempt = self._mark_port_conflict(test.name, attempt)
         if self._ran_out_of_memory_sharing(attempt, tracker):
             attempt.conflict = Conflict.MEMORY
         elif dispatcher.may_be_file_conflict(self.grant, attempt, test, tracker.open_scope):
@@ -235,6 +251,8 @@ class PytestDriver(Driver):
                 self._name_next(None)
                 shutdown = await self._end_session(is_red, tracker)
             await self._gang.stop()
+            if ended.attempt.outcome is Outcome.NOT_RUN:
+                self._gang.take_gaps()  # slower ranks have met the test's gap too
             await self._recheck_devices(ended.attempt)
         finally:
             dispatcher.attempt_ended(self.grant, ended)
@@ -278,4 +296,5 @@ class PytestDriver(Driver):
 
     def _report_shutdown(self, attempt: Attempt) -> None:
         if attempt.failures and not is_port_conflict(attempt):
-            self._dispatcher.shutdown_failed(self.grant, with_printed_causes(attempt))
+            attempt = with_gaps(with_printed_causes(attempt), self._gang.take_gaps())
+            self._dispatcher.shutdown_failed(self.grant, attempt)

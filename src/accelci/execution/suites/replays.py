@@ -28,7 +28,7 @@ def merged_result(event: CaseFinished) -> MergedResult | None:
         outcome="failed" if failed else "passed" if passed else "skipped",
         text=failure_text(case) if failed else case.reason,
         duration=case.duration if case.outcome in RAN else 0.0,
-        reports=() if case.known_failure else event.reports,
+        reports=() if case.known_failure or case.is_not_emulated else event.reports,
         names_ranks=any(failure.ranks for failure in case.failures),
         sections=tuple((f"Captured stdout rank {part.rank}", part.text) for part in output),
     )

@@ -11,8 +11,9 @@ from accelci.execution.outcomes.recorder import ResultRecorder
 from accelci.execution.suites.launches import shell_command
 from accelci.execution.suites.watching import attempt_of, listen, outcome_of
 from accelci.execution.waiting import now
-from accelci.host.environment import without_outer_gang
+from accelci.host.environment import changed, without_outer_gang
 from accelci.results import CaseKind
+from accelci.worker.emulation import BACKEND_VARIABLE
 
 SUITE = "(setup)"
 _SHELL_OWN = ("_", "SHLVL", "PWD", "OLDPWD")
@@ -41,4 +42,6 @@ async def run_setup(
     saved = dump.read_bytes()
     dump.unlink()  # it holds the job's secrets, and SIGKILL would leave it behind
     entries = (os.fsdecode(entry).partition("=") for entry in saved.split(b"\0") if entry)
-    return without_outer_gang({name: value for name, _, value in entries if name not in _SHELL_OWN})
+    exported = without_outer_gang({name: value for name, _, value in entries if name not in _SHELL_OWN})
+    # Or the job would take itself for one that runs inside another's emulated devices.
+    return changed(exported, {BACKEND_VARIABLE: launcher.env.get(BACKEND_VARIABLE)})

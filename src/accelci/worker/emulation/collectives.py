@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from accelci.worker.call_arguments import _REDUCE_OPS, OPERATORS, tensors_in
+from accelci.worker.call_arguments import OPERATORS, REDUCE_OPS, tensors_in
 from accelci.worker.emulation import devices, gaps, patching
 from accelci.worker.emulation.memory import CPU, twin
 
@@ -98,7 +98,7 @@ def _check_call(operator: str, arguments: dict[str, Any], dtype: Any) -> None:
     if operator == "recv_any_source_":
         raise RuntimeError(f"{_NAME} cannot receive from any source. Name the sender.")
     if "reduce_op" in arguments:
-        reduce_op = _REDUCE_OPS[arguments["reduce_op"].op()].upper()
+        reduce_op = REDUCE_OPS[arguments["reduce_op"].op()].upper()
         if reduce_op in ("BAND", "BOR", "BXOR"):
             raise RuntimeError(f"Cannot use ReduceOp.{reduce_op} with {_NAME.upper()}")
         if reduce_op == "PREMUL_SUM":

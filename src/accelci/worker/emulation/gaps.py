@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import Any, NoReturn
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
 
 from accelci.worker.unpatched import Real
 
@@ -26,24 +28,59 @@ class NotEmulated(BaseException):
         self.feature = feature
 
     def __str__(self) -> str:
-        return (
-            f"accelci's emulator lacks {self.feature}. "
-            "This says nothing about the code under test: run it on hardware."
-        )
+        return f"{describe([self.feature])}. This says nothing about the code under test: run it on hardware."
+
+
+class Gap(NamedTuple):
+    """Something that the emulator lacked."""
+
+    feature: str
+    test: str = ""  # pytest's id of the test that was running, in that process or an ancestor
+
+
+def describe(features: Iterable[str]) -> str:
+    return f"accelci's emulator lacks {'; '.join(list(dict.fromkeys(features))[:5])}"[:1000]
 
 
 def lacks(feature: str) -> NoReturn:
     """Record a gap and raise its error."""
     error = NotEmulated(feature)
+    try:
+        record(feature)
+    except OSError as cause:
+        raise error from cause
+    raise error
+
+
+def record(feature: str) -> None:
+    """Note a gap, in this process and for the supervisor."""
     met.append(feature)
     if path := os.environ.get(FILE_VARIABLE):
-        try:
-            fd = Real.open(path, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o644)
-            Real.write(fd, f"{feature}\n".encode())
-            Real.close(fd)
-        except OSError as cause:
-            raise error from cause
-    raise error
+        test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
+        line = "\t".join(" ".join(part.split()) for part in (feature, test))
+        fd = Real.open(path, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o666)
+        Real.write(fd, f"{line}\n".encode(errors="replace"))
+        Real.close(fd)
+
+
+class Reader:
+    """Follows the file to which processes append their gaps. It owns the position in it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._position = 0
+
+    def take(self) -> list[Gap]:
+        """Return the distinct gaps since the last call."""
+        if not self._path.exists():
+            return []
+        with self._path.open("rb") as file:
+            file.seek(self._position)
+            data = file.read()
+        self._position += len(data)
+        return [
+            Gap(*line.split("\t")[:2]) for line in dict.fromkeys(data.decode(errors="replace").splitlines())
+        ]
 
 
 class _Placeholder(type):

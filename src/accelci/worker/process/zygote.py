@@ -19,6 +19,7 @@ from typing import NoReturn
 
 from accelci.worker import uncaught
 from accelci.worker.channel import Channel
+from accelci.worker.emulation.gaps import NotEmulated
 from accelci.worker.process import exits, leftovers, processes, rank
 from accelci.worker.process.children.starter import ForkServerStarter
 from accelci.worker.process.gang_parent import GangParent
@@ -40,7 +41,7 @@ def main(device_type: str, read_late: str = "", *preload: str) -> None:
     with recording_root(read_late.split(",")):
         for name in preload:
             # The rank that needs the module imports it again, and reports the error.
-            with contextlib.suppress(Exception):
+            with contextlib.suppress(Exception, NotEmulated):
                 importlib.import_module(name)
     exits.note_native_libraries()
     processes.signal_on_parent_death(0)

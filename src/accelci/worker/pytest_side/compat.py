@@ -160,3 +160,9 @@ def replace_teardown(session: pytest.Session, replacement: TearDown) -> TearDown
     original: TearDown = session._setupstate.teardown_exact
     vars(session._setupstate)["teardown_exact"] = replacement
     return original
+
+
+def remember_fixture_error(fixturedef: Any, request: Any, error: BaseException) -> None:
+    """pytest remembers only an `Exception`. After another, 7 and 8 run the fixture again, but 9 asserts."""
+    if int(pytest.__version__.partition(".")[0]) >= 9:
+        fixturedef.cached_result = (None, fixturedef.cache_key(request), (error, error.__traceback__))

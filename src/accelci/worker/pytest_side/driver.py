@@ -7,19 +7,22 @@ import hashlib
 import os
 import resource
 import warnings
+from collections.abc import Generator
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from accelci.worker import protocol, runtime, uncaught
 from accelci.worker.channel import Channel
+from accelci.worker.emulation import gaps
 from accelci.worker.pytest_side import compat, listing, third_party
 from accelci.worker.pytest_side.conftest_reports import ConftestReports
 from accelci.worker.pytest_side.loop import TestLoop
 from accelci.worker.pytest_side.narrowing import Narrowing
 from accelci.worker.pytest_side.options import run_pytest
 from accelci.worker.pytest_side.plugin import PLACE, Place
-from accelci.worker.pytest_side.reports import describe_collection
+from accelci.worker.pytest_side.reports import LACKED, describe_collection
 from accelci.worker.pytest_side.temp_folders import TempFolders
 from accelci.worker.pytest_side.xdist import StandIn
 from accelci.worker.registry import RANK_VARIABLES
@@ -61,6 +64,9 @@ class Driver:
         self._channel = channel
         self._rank = rank
         self._size = task.devices if task.in_gang else 1
+        is_ranked = task.in_gang and not task.as_worker
+        self._local_rank = int(os.environ["LOCAL_RANK"]) if is_ranked else rank
+        self._local_size = int(os.environ["LOCAL_WORLD_SIZE"]) if is_ranked else self._size
         self._loop = TestLoop(channel, Path(task.scratch, "shared"), rank)
         self._warnings: set[str] = set()
         self._problems: list[protocol.CollectionProblem] = []
@@ -82,7 +88,12 @@ class Driver:
     def pytest_configure(self, config: pytest.Config) -> None:
         self._config, task = config, self._task
         config.stash[PLACE] = Place(
-            lambda: task.stack, task.in_gang, self._loop.shared_directory, self._rank, self._size
+            lambda: task.stack,
+            task.in_gang,
+            self._loop.shared_directory,
+            self._rank,
+            self._size,
+            self._local_rank,
         )
         third_party.share_seed(config.option, task.seed)
         self._options = options = listing.describe_options(config)
@@ -103,6 +114,13 @@ class Driver:
     def pytest_sessionstart(self) -> None:
         # Plugins need the reporter to exist, but its lines are not the tests' output.
         compat.silence_terminal(self._config)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, None]:
+        before = len(gaps.met)
+        outcome = yield
+        if gaps.met[before:] and not outcome.excinfo:
+            vars(outcome.get_result())[LACKED] = gaps.met[before:]
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -147,8 +165,8 @@ class Driver:
     def _join_group(self) -> None:
         task = self._task
         if task.join_group:
-            runtime.check_count(task.stack, task.devices)
-            runtime.bind(task.stack, self._rank)
+            runtime.check_count(task.stack, self._local_size)
+            runtime.bind(task.stack, self._local_rank)
             runtime.join_group(
                 task.stack, f"{task.scratch}/store", self._rank, self._size, task.group_timeout
             )

@@ -9,7 +9,7 @@ import pytest
 
 from accelci.worker.protocol import Item, PytestOptions
 from accelci.worker.pytest_side import third_party
-from accelci.worker.pytest_side.plugin import backends_of, width_of
+from accelci.worker.pytest_side.plugin import backends_of, nodes_of, width_of
 from accelci.worker.unpatched import sendable
 
 
@@ -35,6 +35,7 @@ def _describe(name: str, item: pytest.Item, order_keys: tuple[str, ...]) -> Item
     return Item(
         name=name,
         nproc=width,
+        nodes=nodes_of(item),
         backends=backends_of(item),
         timeout=third_party.own_timeout(item),
         fresh=fresh is not None or (width > 0 and third_party.is_forked(item)),

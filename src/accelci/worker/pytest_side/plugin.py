@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
 
+from accelci.worker import emulation
 from accelci.worker.pytest_side import compat
 from accelci.worker.registry import Stack
 
 _WIDTH_FIXTURE = "_accelci_nproc"
 _WIDTH = pytest.StashKey[int]()
 _MARKERS = (
-    "nproc(*counts): run the test on that many ranks, one device each; once per count.",
+    "nproc(*counts, nodes=1): run the test on that many ranks, one device each, over pretend hosts.",
     "only_backends(*names): skip the test on every other backend.",
     "fresh_gang(init_process_group=True): give an nproc test processes of its own.",
 )
@@ -30,6 +32,7 @@ class Place(NamedTuple):
     # Not read from the environment, which the tests' own modules may overwrite.
     rank: int = 0
     size: int = 1
+    local_rank: int = 0  # on its node, and so its device's index
 
 
 # The name of a plugin that is there only when accelci has started this pytest.
@@ -46,11 +49,22 @@ def _counts(node: pytest.Item) -> list[int]:
     if marker is None:
         return []
     counts = _flat(marker.args)
-    if marker.kwargs or not counts or not all(type(n) is int and n >= 1 for n in counts):
+    if marker.kwargs.keys() - {"nodes"} or not counts or not all(type(n) is int and n >= 1 for n in counts):
         raise pytest.UsageError(
             f"{node.nodeid}: nproc takes whole numbers from 1, as in @pytest.mark.nproc(2) or nproc(2, 4)."
         )
+    nodes = marker.kwargs.get("nodes", 1)
+    if type(nodes) is not int or nodes < 1 or any(count % nodes for count in counts):
+        raise pytest.UsageError(
+            f"{node.nodeid}: nodes must be a whole number that divides each count, as in nproc(4, nodes=2)."
+        )
     return list(dict.fromkeys(counts))
+
+
+def nodes_of(item: pytest.Item) -> int:
+    """The pretend hosts that a test's marker asks for; 0 if it does not say."""
+    marker = item.get_closest_marker("nproc")
+    return int(marker.kwargs.get("nodes", 0)) if marker else 0
 
 
 def width_of(item: pytest.Item) -> int:
@@ -66,7 +80,20 @@ def backends_of(item: pytest.Item) -> tuple[tuple[str, ...], ...]:
     )
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    """Ranks get plain pytest's arguments, so they must know its option too."""
+    parser.getgroup("accelci").addoption(
+        "--accelci-emulate",
+        choices=emulation.BACKENDS,
+        help="Run the tests on emulated devices of this backend.",
+    )
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    if emulation.BACKEND_VARIABLE in os.environ:
+        from accelci.worker.pytest_side import fixture_gaps
+
+        config.pluginmanager.register(fixture_gaps)
     for line in _MARKERS:
         config.addinivalue_line("markers", line)
 
@@ -136,7 +163,7 @@ def device(pytestconfig: pytest.Config) -> Any:
 
     place = pytestconfig.stash[PLACE]
     stack = place.stack()
-    return load_torch(stack).device(stack.device_type, place.rank)
+    return load_torch(stack).device(stack.device_type, place.local_rank)
 
 
 @pytest.fixture

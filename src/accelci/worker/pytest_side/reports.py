@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import pytest
 
+from accelci.worker.emulation import gaps
 from accelci.worker.failure_kinds import FailureKind
 from accelci.worker.protocol import CollectionProblem, Error, Report, ReportOutcome
 from accelci.worker.pytest_side import third_party
 from accelci.worker.unpatched import Real
 
+# The attribute of a report that lists the gaps in the emulator for which it failed.
+LACKED = "accelci_lacked"
 _MAX_TEXT = 16_000
 _MAX_SERIALISED = 200_000
 
@@ -39,10 +42,11 @@ def describe_failure(report: pytest.TestReport | pytest.CollectReport, kind: Fai
     places = [*(getattr(entry, "reprfileloc", None) for entry in entries), crash]
     message = crash.message if crash else marked[-1] if marked else text
     phase = f"in {report.when}: " if report.when in ("setup", "teardown") else ""
+    lacked = getattr(report, LACKED, ())
     return Error(
-        kind=kind,
+        kind=FailureKind.NOT_EMULATED if lacked else kind,
         at=Real.monotonic(),
-        message=phase + message.strip()[:1000],
+        message=gaps.describe(lacked) if lacked else phase + message.strip()[:1000],
         detail=_shorten("\n\n".join([text, *(f"{title}:\n{body}" for title, body in report.sections)])),
         frames=tuple((_absolute(str(place.path)), place.lineno or 0) for place in places if place)[-100:],
     )

@@ -14,8 +14,10 @@ from typing import Any
 
 import pytest
 
+from accelci.worker.emulation.gaps import NotEmulated
 from accelci.worker.protocol import Scope
 from accelci.worker.pytest_side import compat
+from accelci.worker.pytest_side.reports import LACKED
 from accelci.worker.unpatched import Real
 
 __tracebackhide__ = True  # pytest leaves these frames out of a teardown's traceback
@@ -136,4 +138,6 @@ class Teardown:
 def _failures_of(teardown: Callable[[], None], item: pytest.Item) -> Iterator[pytest.TestReport]:
     call = pytest.CallInfo.from_call(teardown, "teardown")
     if call.excinfo and (report := pytest.TestReport.from_item_and_call(item, call)).failed:
+        if isinstance(call.excinfo.value, NotEmulated):
+            vars(report)[LACKED] = [call.excinfo.value.feature]
         yield report
