@@ -75,6 +75,9 @@ def test_a_gap_is_named_and_is_neither_a_pass_nor_a_failure(project):
             torch_mlu.mlu_in_teardown()
 
         def test_wide(wide): pass
+
+        @pytest.mark.nproc(1)
+        def test_elsewhere(): pass
         """,
         "own/check_wide.py",
     )
@@ -93,13 +96,13 @@ def test_a_gap_is_named_and_is_neither_a_pass_nor_a_failure(project):
     lacked |= dict.fromkeys(["test_wide", "(pytest shutdown)"], "in_teardown")
     assert run.outcomes == {
         **dict.fromkeys(lacked, "not-run"),
-        **dict.fromkeys(["test_sound", "test_two_nodes", "split"], "passed"),
+        **dict.fromkeys(["test_sound", "test_two_nodes", "test_elsewhere", "split"], "passed"),
         **dict.fromkeys(["own.check_it::test_bug", "own"], "failed"),
     }
     for name, feature in lacked.items():
         assert f"emulator lacks torch_mlu.mlu_{feature}" in run.case(name).reason
     assert run.result.emulated and not run.result.unaccounted_suites()
-    assert "mlu (emulated): 3 passed" in run.output and "--target mlu --emulate" in run.output
+    assert "mlu (emulated): 4 passed" in run.output and "--target mlu --emulate" in run.output
 
 
 def test_plain_pytest_emulates_in_its_own_process_and_in_ranks(project):
