@@ -13,6 +13,7 @@ from accelci.host.leases import PARENT_VARIABLE, Lease
 from accelci.host.survivors import IDS_VARIABLE
 from accelci.worker import site
 from accelci.worker.site import accelci_rendezvous as rendezvous
+from accelci.worker.site.accelci_interpreter import START_PREFIXES
 from accelci.worker.variables import NATIVE_VARIABLES
 
 _CREDENTIALS = re.compile(r"(GITHUB|GH|GH_ENTERPRISE|GITHUB_ENTERPRISE|RUNNER)_TOKEN|ACTIONS_.*|INPUT_.*")
@@ -38,10 +39,6 @@ _OF_A_LAUNCHER = re.compile(
 # Without a rank beside them these are the user's settings, as for PyTorch's and DeepSpeed's tests.
 _SIZES = re.compile(r"((LOCAL|GROUP|ROLE)_)?WORLD_SIZE|(LOCAL|CROSS)_SIZE")
 _RANKS = ("RANK", "LOCAL_RANK", "NODE_RANK", "TORCHELASTIC_RUN_ID")
-# What the loader or the interpreter may read while they start.
-_READ_AT_START = re.compile(
-    r"_*(LD_|GLIBC|MALLOC|LC_|LANG|TZ|HOME|VIRTUAL_ENV|CONDA|PYENV|PYTHON|SETUPTOOLS|COVERAGE).*|.*PATH"
-)
 
 
 def without_credentials(env: Environment) -> dict[str, str]:
@@ -102,7 +99,10 @@ def read_on_import(env: EnvChanges, seen: Container[str] = ()) -> EnvChanges:
     return {
         name: value
         for name, value in env.items()
-        if name in seen or _READ_AT_START.fullmatch(name) or NATIVE_VARIABLES.fullmatch(name)
+        if name in seen
+        or name.lstrip("_").startswith(START_PREFIXES)
+        or name.endswith("PATH")
+        or NATIVE_VARIABLES.fullmatch(name)
     }
 
 

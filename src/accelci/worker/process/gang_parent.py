@@ -50,6 +50,7 @@ class GangParent:
         # Out of the caller's process group, so that killing that group leaves us to clean up.
         os.setpgid(0, 0)
         processes.adopt_orphans()
+        self._started = time.time()
         self._control = control
         self._wakeups = processes.Wakeups()
         self._ranks: dict[int, int] = {}
@@ -139,6 +140,8 @@ class GangParent:
                     due = [pid for pid in due if not processes.catches(pid, signal.SIGTERM)]
                 processes.send(due, number, signal.SIGCONT)
                 sent.update(dict.fromkeys(due, number))
+            if not clients:
+                leftovers.end_idle_managers(alive, self._started)
             if now >= last_client + _CLEANER_SECONDS:
                 processes.send(alive, signal.SIGKILL)
             self._wakeups.wait(timeout=0.1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import signal
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -19,6 +20,24 @@ _SEGMENT = re.compile(r" (/dev/shm/[nrh]ccl-[\w.-]+)$", re.MULTILINE)
 
 def is_cleaner(pid: int) -> bool:
     return bool(_CLEANERS.search(processes.read_proc(pid, "cmdline")))
+
+
+def end_idle_managers(pids: Iterable[int], since: float) -> None:
+    """End torch's shared-memory managers now, unless one may have a file to remove. Each would wait 2 s.
+
+    Call once their clients have gone. `since` is the time at which the first of those started.
+    """
+    with contextlib.suppress(OSError):  # a file has just gone, so the next call decides
+        if any(path.stat().st_ctime >= since - 1 for path in Path("/dev/shm").glob("torch_*")):
+            return
+        for pid in pids:
+            if processes.read_proc(pid, "cmdline").startswith("torch_shm_manager"):
+                own = {str(fd.readlink()) for fd in Path(f"/proc/{pid}/fd").iterdir()}
+                rows = (line.split(None, 7) for line in processes.read_proc(pid, "net/unix").splitlines())
+                for path in [Path(row[7]) for row in rows if row[7:] and f"socket:[{row[6]}]" in own]:
+                    processes.send([pid], signal.SIGKILL)
+                    path.unlink()
+                    path.parent.rmdir()
 
 
 def shared_segments(pids: Iterable[int]) -> set[Path]:

@@ -65,8 +65,10 @@ class Reader:
             for name in then:
                 self._import(name)
         except _Stop:
-            for file in filter(None, map(self._file_of, then)):
-                self._survey(_source(file))
+            for name in then:
+                file = self._file_of(name)
+                is_own = file and not is_installed(str(file)) and not self._is_standard(name)
+                self._survey(_source(file) if file and is_own else f"import {name}")
 
     def _read_main_module(self, name: str, is_main: bool) -> None:
         file = self._file_of(name)

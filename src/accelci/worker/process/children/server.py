@@ -132,16 +132,10 @@ class Server:
         program = entry.program_of(request, client.fds, catalog.unshared)
         if catalog.note_volatile(request, program, client.occasion):
             program = entry.program_of(request, client.fds, catalog.unshared)
-        choice = None
-        if (
-            program.may_use_torch
-            and not program.is_unclear
-            and _confinement(request.pid) == self._confinement
-        ):
-            learned = read_learned(request.env[WARM_VARIABLE])
-            choice = self._catalog.choose(
-                request, program, learned, may_build=len(client.awaited) < _MAX_WAITS
-            )
+        obstacle = self._obstacle(request, program)
+        may_build = len(client.awaited) < _MAX_WAITS
+        learned = read_learned(request.env[WARM_VARIABLE])
+        choice = None if obstacle else catalog.choose(request, program, learned, may_build)
         try:
             if isinstance(choice, Build):
                 self._wait_for(choice, client, program)
@@ -157,8 +151,19 @@ class Server:
             self._drop(choice.parent if isinstance(choice, Build) else choice)
             self._answer(client)
             return
-        self._log(f"{request.target[:200]!r} starts {'warm' if choice else 'cold'}")
+        how = "warm" if choice else f"cold: {obstacle or 'no template suits it'}"
+        self._log(f"{request.target[:100]!r} starts {how}")
         _close(client.link, client.fds)
+
+    def _obstacle(self, request: Request, program: Program) -> str:
+        """Say why a process must start cold whatever templates there are. Empty if it need not."""
+        if not program.may_use_torch:
+            return "it shows no sign of using torch"
+        if program.is_unclear:
+            return "it may change what torch's import reads, or be able to tell a warm start"
+        if _confinement(request.pid) != self._confinement:
+            return "its user, namespaces, processors or priority differ"
+        return ""
 
     def _wait_for(self, build: Build, client: _Client, program: Program) -> None:
         is_repeat = build in client.awaited
