@@ -2,6 +2,7 @@
 setup: pip install torch==2.13.0 numpy pytest
 branches: main
 axes: {python: "3.11"}
+lint: {exclude: [tests/emulation/inside/]}  # these misuse devices on purpose
 
 targets:
   cpu: {runs-on: ubuntu-latest, devices: 4}
