@@ -21,6 +21,8 @@ from accelci.worker.site import accelci_pids
 from accelci.worker.variables import current_variables, native_variables
 
 _OURS = ("accelci", "sitecustomize", "__main__")
+# Cython makes these for whichever extension comes first, without an import.
+_SHARED_BY_EXTENSIONS = ("cython_runtime", "_cython_")
 _bootstrap: Any = sys.modules["_frozen_importlib"]
 
 
@@ -203,6 +205,8 @@ class Recorder(contextlib.ExitStack):
         if len(self._seen) == len(sys.modules):
             return
         for name in sys.modules.keys() - self._seen if self.module else ():
+            if name.startswith(_SHARED_BY_EXTENSIONS):
+                continue
             PRELOADED.modules[name] = sys.modules[name]
             PRELOADED.needs.setdefault(name, set()).add(self.module)
             PRELOADED.needs[self.module].add(name)
