@@ -125,8 +125,19 @@ SELF_STARTED = """
             os.environ.setdefault("MASTER_ADDR", "localhost")
             assert os.environ.setdefault("MASTER_PORT", default) == default
         dist.init_process_group("gloo", rank=rank, world_size=2)
-        assert os.environ["MASTER_PORT"] == os.environ["ACCELCI_PORT"]
+        assert os.environ["MASTER_PORT"] == (default or os.environ["ACCELCI_PORT"])
         dist.barrier()
+
+    @pytest.mark.parametrize("how", ["delenv", "pop", "clear"])
+    def test_removes_the_address(how, monkeypatch):
+        from unittest import mock
+        if how == "delenv":
+            monkeypatch.delenv("MASTER_ADDR", raising=False)
+        with mock.patch.dict(os.environ, clear=how == "clear"):
+            if how == "pop":
+                os.environ.pop("MASTER_ADDR", None)
+            with pytest.raises(ValueError, match="MASTER_ADDR"):
+                dist.init_process_group("gloo", rank=0, world_size=1)
 
     @pytest.mark.parametrize("default", ["", "12399"])
     def test_starts_ranks(default):
@@ -151,7 +162,7 @@ def test_only_ranks_get_an_address_and_it_is_never_that_of_the_hosts_own_launche
     project.write("test_cluster.py", NO_CLUSTER)
     shell = 'test "$MASTER_PORT" = "$ACCELCI_PORT"; PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest test_cluster.py'
     project.configure(unit=pytest_in(".", nproc=2), shell={"run": shell, "nproc": 1})
-    assert list(project.run().outcomes.values()) == ["passed"] * 5
+    assert list(project.run().outcomes.values()) == ["passed"] * 8
     shown = project.accelci("exec", "-n", 1, "--", "sh", "-c", "echo $MASTER_ADDR $RANK $SLURM_NTASKS")
     assert shown.output.split() == ["127.0.0.1"]
 

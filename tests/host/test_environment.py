@@ -64,10 +64,10 @@ def offered(changes, names="MASTER_ADDR MASTER_PORT"):
     ],
     ids=["plain", "rank", "address in the config", "own address", "own port", "null"],
 )
-def test_only_what_accelci_made_up_is_hidden_and_restored(env, seen, restored, tmp_path):
+def test_only_what_accelci_made_up_is_hidden_and_restored(env, seen, restored):
     rendezvous.hide(env)
     assert address_in(env) == seen
-    rendezvous.restore(env, str(tmp_path))
+    rendezvous.restore(env)
     assert address_in(env) == restored
 
 

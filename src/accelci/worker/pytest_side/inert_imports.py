@@ -6,8 +6,11 @@ import dis
 import io
 import re
 import sys
+from collections.abc import Iterable
 from types import CodeType, FrameType, ModuleType
 from typing import Any
+
+from accelci.worker.pytest_side.unseen_calls import has_unseen_call
 
 __tracebackhide__ = True  # pytest leaves these frames out of a collection error
 
@@ -15,13 +18,17 @@ __tracebackhide__ = True  # pytest leaves these frames out of a collection error
 _HARMLESS = re.compile(
     r"(_pytest\.(mark\.\w+|fixtures|outcomes|python_api)|importlib\._bootstrap|_frozen_importlib|unittest\.case"
     r"|abc|codecs|collections|contextlib|dataclasses|encodings\.\w+|enum|functools|genericpath|_?io|math"
-    r"|pathlib(\.\w+)?|posixpath|re|textwrap|time|typing)\.(?!tzset|register|addModuleCleanup|enterModule)\w+"
+    r"|pathlib(\.\w+)?|posixpath|re|textwrap|time|typing)\.(?!tzset|register|addModuleCleanup|enterModule|make_dataclass)\w+"
     r"|builtins\.(?!setattr|delattr|exec|eval|next)\w+"
     r"|(os|posix|_?collections[._]abc)\.(get\w*|__getitem__|__contains__|fspath)"
     r"|torch\.[\w.]*(is_\w*available|device_count)"
 )
 _VALUES = (str, bytes, int, float, tuple, frozenset, io.IOBase)  # all of whose methods are harmless
 _READERS = ("get", "keys", "values", "items", "copy", "index", "count")
+# Compiled code runs these on its way, so they do not show what the module called.
+_INDIRECT = re.compile(r"abc|importlib\..*|_frozen_importlib\w*|codecs|encodings\..*")
+# Any other base may be asked for its `__subclasses__()`.
+_PLAIN_BASES = ("builtins.object", "unittest.case.TestCase")
 _CHANGES_AN_OBJECT = re.compile(r"(STORE|DELETE)_(ATTR|SUBSCR|SLICE)|INPLACE_\w+")
 
 
@@ -40,7 +47,7 @@ class InertImports:
         finally:
             if is_unbroken := sys.getprofile() is watch:
                 sys.setprofile(None)
-        if is_unbroken:
+        if is_unbroken and watch.has_seen_every_call(namespace) and watch.has_plain_classes(namespace):
             self.paths.add(str(namespace.get("__file__")))
 
 
@@ -50,7 +57,20 @@ class _Watch:
     def __init__(self, path: str) -> None:
         self._path = path
         self._modules = len(sys.modules)
-        self._checked: set[int] = set()
+        self._calls: dict[int, tuple[CodeType, set[int]]] = {}  # by `id`, with the offsets of the calls seen
+        self._classes = 0
+
+    def has_seen_every_call(self, namespace: dict[str, Any]) -> bool:
+        return not any(has_unseen_call(code, seen, namespace) for code, seen in self._calls.values())
+
+    def has_plain_classes(self, namespace: dict[str, Any]) -> bool:
+        """Whether each class that the module made is still in it, and extends no other module's."""
+        own: dict[int, type] = {}
+        _gather_classes(namespace.values(), namespace.get("__name__", "builtins"), own)
+        bases = (base for each in own.values() for base in each.__bases__ if id(base) not in own)
+        return len(own) == self._classes and all(
+            f"{base.__module__}.{base.__name__}" in _PLAIN_BASES for base in bases
+        )
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> None:
         if len(sys.modules) != self._modules or not self._is_harmless(frame, event, argument):
@@ -59,13 +79,33 @@ class _Watch:
     def _is_harmless(self, frame: FrameType, event: str, argument: Any) -> bool:
         code, is_own = frame.f_code, frame.f_code.co_filename == self._path
         if event == "c_call" and is_own:
+            self._note_call(frame)
+            self._classes += argument.__name__ == "__build_class__"
             return _is_harmless_builtin(argument)
-        if event == "call" and is_own and id(code) not in self._checked:
-            self._checked.add(id(code))
+        if event != "call":
+            return True
+        if frame.f_back and frame.f_back.f_code.co_filename == self._path:
+            module = str(frame.f_globals.get("__name__"))
+            if not _INDIRECT.fullmatch(module):
+                self._note_call(frame.f_back)
+            if not is_own:
+                return bool(_HARMLESS.fullmatch(f"{module}.{code.co_name}"))
+        if is_own and id(code) not in self._calls:
+            self._calls[id(code)] = code, set()
             return not any(map(_changes_an_object, dis.get_instructions(code)))
-        if event == "call" and not is_own and frame.f_back and frame.f_back.f_code.co_filename == self._path:
-            return bool(_HARMLESS.fullmatch(f"{frame.f_globals.get('__name__')}.{code.co_name}"))
         return True
+
+    def _note_call(self, caller: FrameType) -> None:
+        self._calls.setdefault(id(caller.f_code), (caller.f_code, set()))[1].add(caller.f_lasti)
+
+
+def _gather_classes(values: Iterable[object], module: str, found: dict[int, type]) -> None:
+    value: Any
+    for value in values:
+        # `isinstance` would wake a lazy object.
+        if issubclass(type(value), type) and value.__module__ == module and id(value) not in found:
+            found[id(value)] = value
+            _gather_classes(vars(value).values(), module, found)
 
 
 def _is_harmless_builtin(function: Any) -> bool:

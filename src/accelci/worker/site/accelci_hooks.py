@@ -63,7 +63,7 @@ def after_import(name: str, then: Callable[[Any], None]) -> None:
 
 def install(scratch: str) -> None:
     after_import("torch.utils.file_baton", lambda module: _note_locks(module.FileBaton, scratch))
-    _hook_rendezvous(scratch)
+    _hook_rendezvous()
     usual, own = map(os.environ.get, (USUAL_EXTENSIONS_VARIABLE, OWN_EXTENSIONS_VARIABLE))
     if usual and own and sys.version_info >= (3, 9):
         after_import("torch.utils.cpp_extension", lambda module: _hook_extensions(module, usual, own))
@@ -75,15 +75,16 @@ def install(scratch: str) -> None:
         after_import("torch.distributed.distributed_c10d", lambda module: _watch_groups(module, folder))
 
 
-def _hook_rendezvous(scratch: str) -> None:
+def _hook_rendezvous() -> None:
     import accelci_rendezvous as rendezvous  # type: ignore[import-not-found]
 
     if rendezvous.OFFERED_VARIABLE in os.environ:
         after_import("_pytest.config", rendezvous.hide_from_pytest)
     elif rendezvous.HIDDEN_VARIABLE not in os.environ:
         return
-    rendezvous.note_default_ports(scratch)
-    after_import("torch.distributed.rendezvous", lambda module: rendezvous.restore_for_ranks(module, scratch))
+    rendezvous.respect_pop()
+    after_import("_pytest.monkeypatch", rendezvous.respect_delenv)
+    after_import("torch.distributed.rendezvous", rendezvous.restore_for_ranks)
 
 
 def _hook_extensions(cpp_extension: Any, usual: str, own: str) -> None:

@@ -19,8 +19,6 @@ PORT_VARIABLE = "ACCELCI_PORT"
 OFFERED_VARIABLE = "ACCELCI_RENDEZVOUS_OFFERED"
 # Lists those that were then taken away.
 HIDDEN_VARIABLE = "ACCELCI_RENDEZVOUS_HIDDEN"
-# In the gang's scratch folder: an empty file for each port that was named only as a default.
-_DEFAULT_PORT = "default-port-"
 
 
 def rendezvous_variables(port: str) -> dict[str, str]:
@@ -39,18 +37,13 @@ def hide(env: MutableMapping[str, str]) -> None:
         env[HIDDEN_VARIABLE] = " ".join(hidden)
 
 
-def restore(env: MutableMapping[str, str], scratch: str) -> None:
-    """Put back the hidden variables that are still unset, and replace a port that is only a default."""
+def restore(env: MutableMapping[str, str]) -> None:
+    """Put back the hidden variables that are still unset."""
     if PORT_VARIABLE not in env or env.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         return
     ours = rendezvous_variables(env[PORT_VARIABLE])
     for name in env.get(HIDDEN_VARIABLE, "").split():
-        if name not in env or (name == "MASTER_PORT" and os.path.exists(_note_of(env[name], scratch))):
-            env[name] = ours[name]
-
-
-def _note_of(port: str, scratch: str) -> str:
-    return f"{scratch}/{_DEFAULT_PORT}{port}"
+        env.setdefault(name, ours[name])
 
 
 def hide_from_pytest(config: Any) -> None:
@@ -64,30 +57,47 @@ def hide_from_pytest(config: Any) -> None:
     config.get_config = hiding
 
 
-def restore_for_ranks(rendezvous: Any, scratch: str) -> None:
+def restore_for_ranks(rendezvous: Any) -> None:
     """`rendezvous` is `torch.distributed.rendezvous`."""
     handlers = getattr(rendezvous, "_rendezvous_handlers", {})
     handler: Any = handlers.get("env")
 
     def restoring(*values: Any, **keywords: Any) -> Any:
-        restore(os.environ, scratch)
+        restore(os.environ)
         return handler(*values, **keywords)
 
     if handler:
         handlers["env"] = restoring
 
 
-def note_default_ports(scratch: str) -> None:
-    """Note each port from `os.environ.setdefault`: its caller would have taken ours as well."""
+def _without(name: object) -> str | None:
+    """Return the list of hidden variables less this one, or None if it is not among them."""
+    hidden = os.environ.get(HIDDEN_VARIABLE, "").split() if name in ("MASTER_ADDR", "MASTER_PORT") else []
+    return " ".join(each for each in hidden if each != name) if name in hidden else None
+
+
+def respect_pop() -> None:
+    """Leave a variable unset once a test has called `os.environ.pop` for it."""
     environ_class: Any = type(os.environ)
-    setdefault = environ_class.setdefault
+    pop = environ_class.pop
 
-    def noting(environ: Any, key: Any, value: Any) -> Any:
-        if key == "MASTER_PORT" and key not in environ:
-            from contextlib import suppress
+    def popping(environ: Any, key: Any, *values: Any, **keywords: Any) -> Any:
+        rest = _without(key) if environ is os.environ else None
+        if rest is not None:
+            environ[HIDDEN_VARIABLE] = rest
+        return pop(environ, key, *values, **keywords)
 
-            with suppress(OSError):  # it then counts as a fixed port, whose tests run one at a time
-                os.close(os.open(_note_of(value, scratch), os.O_CREAT | os.O_WRONLY, 0o600))
-        return setdefault(environ, key, value)
+    environ_class.pop = popping
 
-    environ_class.setdefault = noting
+
+def respect_delenv(monkeypatch: Any) -> None:
+    """Leave a variable unset until its `delenv` is undone. `monkeypatch` is `_pytest.monkeypatch`."""
+    delitem = monkeypatch.MonkeyPatch.delitem
+
+    def deleting(self: Any, dic: Any, name: Any, raising: bool = True) -> None:
+        delitem(self, dic, name, raising)
+        rest = _without(name) if dic is os.environ else None
+        if rest is not None:
+            self.setenv(HIDDEN_VARIABLE, rest)
+
+    monkeypatch.MonkeyPatch.delitem = deleting
