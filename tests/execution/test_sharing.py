@@ -87,9 +87,17 @@ def test_a_test_that_had_its_devices_to_itself_gets_no_such_try(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("act", "outcome"), [("needs the folder", Outcome.FLAKY), ("lacks a folder", Outcome.FAILED)]
+    ("act", "change", "outcome"),
+    [
+        ("needs the folder", "made 1 /repo/cache", Outcome.FLAKY),
+        ("needs the folder", "made 1 /repo/logs", Outcome.FAILED),
+        ("lacks a folder", "removed 1 /repo/data", Outcome.FAILED),
+    ],
 )
-def test_a_file_error_is_tried_again_apart_and_only_a_pass_blames_spreading(tmp_path, act, outcome):
+def test_a_file_error_is_tried_again_apart_and_only_a_pass_blames_spreading(tmp_path, act, change, outcome):
+    for gang, entry in (("gang", "started-in 0 /repo"), ("2", change)):
+        (tmp_path / gang).mkdir()
+        (tmp_path / gang / "changed-paths").write_text(f"{entry}\0")
     name = "b.py::X::test[0]"
     result = fake_gangs.run(slow_job(2, acts={(name, 0): act}), tmp_path)
     assert {case.name: case.outcome for case in result.cases if case.outcome is not Outcome.PASSED} == {
@@ -122,7 +130,7 @@ def test_share_is_refused_where_it_can_do_nothing(suite):
 
 WORKERS_CONFTEST = """
     import os
-    AT_IMPORT = os.environ["PYTEST_XDIST_WORKER"]
+    AT_IMPORT = os.environ.get("PYTEST_XDIST_WORKER", "controller")
 
     def pytest_xdist_auto_num_workers(): return 5
     def pytest_configure_node(node): node.workerinput["greeting"] = f"hello {node.gateway.id} {AT_IMPORT}"
@@ -134,7 +142,7 @@ MEETS = """
     @pytest.mark.parametrize("n", range(2))
     def test_meet(n, request, worker_id, testrun_uid, tmp_path_factory, tmp_path):
         given, common = request.config.workerinput, tmp_path_factory.getbasetemp().parent
-        assert given["greeting"] == f"hello {worker_id} {worker_id}"
+        assert given["greeting"] == f"hello {worker_id} controller"
         assert (given["workercount"], os.environ["PYTEST_XDIST_WORKER_COUNT"]) == (2, "2")
         (common / f"here-{n}").touch()
         while not (common / f"here-{1 - n}").exists():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from accelci.backends.cpu import usable_cores
 from accelci.backends.model import Device
@@ -199,6 +200,9 @@ class Dispatcher:
         if grant.scouts:
             self._scheduler.reseat(gang.seat, self._queue.lane(grant.kind))
         self.ready(grant)
+
+    def started(self, grant: Grant, scratch: Path) -> None:
+        self._gangs[grant].scratch = scratch
 
     def ready(self, grant: Grant) -> None:
         self._scheduler.ready(self._gangs[grant].seat, now())

@@ -8,6 +8,7 @@ import socket
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import cast
 
@@ -110,15 +111,20 @@ class Supervisor:
             Spool(suite, self._scratch) for suite in self.request.suites if suite.config.kind == "pytest"
         ]
         self._listeners += spools
-        executor.dispatcher.start()
-        await executor.run()
-        if unmatched := executor.dispatcher.unmatched_tests():
-            raise UsageError(
-                f"No test matches {', '.join(sorted(unmatched))}.",
-                "Give an id as accelci prints it, which is relative to pytest's root folder.",
-            )
-        for spool in spools:
-            await spool.replay(executor.dispatcher, executor.launcher)
+        async with AsyncExitStack() as stack:
+            for spool in spools:
+                await stack.enter_async_context(
+                    spool.offering_controller(executor.dispatcher, executor.launcher)
+                )
+            executor.dispatcher.start()
+            await executor.run()
+            if unmatched := executor.dispatcher.unmatched_tests():
+                raise UsageError(
+                    f"No test matches {', '.join(sorted(unmatched))}.",
+                    "Give an id as accelci prints it, which is relative to pytest's root folder.",
+                )
+            for spool in spools:
+                await spool.replay(executor.dispatcher, executor.launcher)
 
     def stop(self, number: int = signal.SIGINT) -> None:
         if not self.signal:

@@ -262,6 +262,7 @@ class WriteReports(Message):
     coverage: str
     spool: str
     count: int
+    controls: str = ""  # the suite's scratch folder, if it is first to be pytest-xdist's controller
 
 
 # From a rank.

@@ -4,6 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from accelci.execution.model.work import GangKind, Test
 from accelci.execution.scheduling.culprits import Ran
@@ -30,6 +31,7 @@ class GangState:
     dependencies_sent: int = 0
     is_leaving: bool = False
     had_company: bool = False  # another gang of its suite has run beside it
+    scratch: Path | None = None  # of a pytest gang that has started
 
     def narrow(self, narrowing: Narrowing, open_tests: Callable[[], Iterable[Test]]) -> OnlyFiles | None:
         """Choose the files that the gang collects: those of every test that may yet come to it."""

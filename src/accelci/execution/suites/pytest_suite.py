@@ -33,6 +33,7 @@ class PytestDriver(Driver):
         self._test: AttemptTracker | None = None
         self._has_named_next = self._is_ending = False
         async with self._watched_gang() as self._gang:
+            self._dispatcher.started(self.grant, self._gang.scratch)
             self._gang.send(self._task())
             if not await self._collect():
                 return

@@ -14,6 +14,7 @@ from typing import Any
 import pytest
 
 from accelci.worker import protocol, runtime, uncaught
+from accelci.worker.changed_paths import log_changes
 from accelci.worker.channel import Channel
 from accelci.worker.emulation import gaps
 from accelci.worker.pytest_side import compat, listing, third_party
@@ -47,6 +48,7 @@ def run(task: protocol.RunPytest, channel: Channel) -> int:
     }
     os.environ["COVERAGE_FILE"] = f"{task.coverage}/{os.urandom(8).hex()}"
     Path(task.coverage).mkdir(exist_ok=True)
+    log_changes(task.scratch)
     driver = Driver(task, channel, rank)
     readers = (driver.xdist, TempFolders(task, driver.xdist, rank), driver.conftest_reports)
     plugins = [*readers, driver.narrowing, driver]
@@ -156,7 +158,7 @@ class Driver:
         self._switch_off_plugins()
         self._config.pluginmanager.register(self._loop)
         import_errors = sum(problem.error is not None for problem in self._problems)
-        serialise = self._task.serialise_reports or self._options.writes_reports
+        serialise = self._task.serialise_reports or self._options.writes_reports or self.xdist.has_controller
         self._loop.run(
             session, items, self._task, serialise, import_errors, self.narrowing.successors(session.items)
         )

@@ -9,8 +9,10 @@ import pytest
 
 from accelci.worker.channel import Channel
 from accelci.worker.codec import Decoder
+from accelci.worker.controller_files import ControllerFiles
 from accelci.worker.protocol import MergedResult, WriteReports
 from accelci.worker.pytest_side import third_party
+from accelci.worker.pytest_side.controller import Controller
 from accelci.worker.pytest_side.options import run_pytest
 from accelci.worker.unpatched import Real
 
@@ -63,8 +65,9 @@ def adopt_coverage(config: pytest.Config, directory: Path) -> None:
 class _Replayer:
     """The plugin that replays a spool in place of collecting and running tests."""
 
-    def __init__(self, task: WriteReports) -> None:
+    def __init__(self, task: WriteReports, controller: Controller | None) -> None:
         self._task = task
+        self._controller = controller
         self.failures = 0
 
     @pytest.hookimpl(tryfirst=True)
@@ -73,7 +76,7 @@ class _Replayer:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        session.testscollected = self._task.count
+        session.testscollected = self._controller.serve() if self._controller else self._task.count
         # Failures last, or a pass at another width would make --lf forget them.
         for failed in (False, True):
             with Path(self._task.spool).open("rb") as spool:
@@ -85,6 +88,8 @@ class _Replayer:
         if coverage := third_party.coverage_plugin(session.config):
             third_party.expect_no_coverage(coverage)
         self._session, self.failures = session, session.testsfailed
+        if self._controller:
+            self._controller.end_nodes(has_failures=self.failures > 0)
         return True
 
     def added_failure(self) -> bool:
@@ -93,11 +98,14 @@ class _Replayer:
 
 
 def run(task: WriteReports, channel: Channel) -> int:
-    replayer = _Replayer(task)
+    controller = Controller(ControllerFiles(Path(task.controls))) if task.controls else None
+    replayer = _Replayer(task, controller)
     # The terminal has shown each result already; what is left to print is the plugins' summaries.
     options = {"verbose": -2, "tbstyle": "no", "reportchars": "N", "maxfail": 0, "usepdb": False}
-    options["basetemp"] = f"{task.scratch}/tmp"  # or a hook could make pytest clear the tests' own
-    status = run_pytest(task.args, task.scratch, options, [replayer])
+    options["basetemp"] = f"{task.controls or task.scratch}/tmp"  # or pytest could clear the tests' own
+    status = run_pytest(task.args, task.scratch, options, [replayer, *filter(None, [controller])])
+    if controller and status == pytest.ExitCode.NO_TESTS_COLLECTED:  # the supervisor judges that
+        return 0
     if status == pytest.ExitCode.TESTS_FAILED and replayer.failures:
         return int(replayer.added_failure())
     return status

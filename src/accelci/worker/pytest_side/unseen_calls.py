@@ -8,7 +8,22 @@ import sys
 from collections.abc import Container, Iterable, Sequence
 from types import CodeType
 
-_PLAIN_TYPES = "bool bytes dict enumerate float frozenset int list range reversed set str tuple zip".split()
+_PLAIN_TYPES = [
+    "bool",
+    "bytes",
+    "dict",
+    "enumerate",
+    "float",
+    "frozenset",
+    "int",
+    "list",
+    "range",
+    "reversed",
+    "set",
+    "str",
+    "tuple",
+    "zip",
+]
 _CALLEE_SLOTS = 2 if sys.version_info >= (3, 11) else 1
 
 

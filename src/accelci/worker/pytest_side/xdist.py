@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Callable, Generator
-from types import SimpleNamespace
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pytest
 
+from accelci.worker import controller_files as files
 from accelci.worker.protocol import RunPytest
+from accelci.worker.pytest_side import controller
 
 
 class Wanted(NamedTuple):
@@ -43,14 +46,19 @@ def wanted_by(options: Namespace, automatic: Callable[[], int]) -> Wanted:
 class StandIn:
     """The plugin that reads xdist's options and poses as a worker. It owns `config.workerinput`.
 
-    No process is xdist's controller, so each has `workerinput` only from collection to its fixtures' end.
-    Session hooks then do the controller's set-up too, and other plugins look for no controller.
+    It asks for a controller if the suite can tell one from a worker. Otherwise `workerinput` comes only with
+    the collection, so that well-known plugins look for no controller as they start.
     """
 
     def __init__(self, task: RunPytest) -> None:
         self.wanted = Wanted()
         self.is_worker = task.as_worker  # which has its variables from the launcher
+        self.has_controller = False
         self._worker = task.worker
+        self._messages = files.ControllerFiles(Path(task.suite_scratch))
+        self._name = f"{Path(task.scratch).name}-{os.getpid()}"
+        self._variables = dict(os.environ)
+        self._ran: list[str] = []
 
     def read_options(self, config: pytest.Config, options: Namespace) -> None:
         """Call before xdist is switched off: once before conftests are loaded, and once after."""
@@ -66,27 +74,65 @@ class StandIn:
             os.environ["PYTEST_XDIST_WORKER_COUNT"] = str(count)
             os.environ["PYTEST_XDIST_TESTRUNUID"] = self._worker.run
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection(self, session: pytest.Session) -> None:
-        if not self.is_worker:
-            return
-        config, name = session.config, os.environ["PYTEST_XDIST_WORKER"]
-        given = {
-            "workerid": name,
-            "workercount": int(os.environ["PYTEST_XDIST_WORKER_COUNT"]),
-            "testrunuid": os.environ["PYTEST_XDIST_TESTRUNUID"],
+    def _input(self) -> dict[str, Any]:
+        """The ranks of marked tests get an id that no worker has."""
+        count = int(os.environ["PYTEST_XDIST_WORKER_COUNT"]) if self.is_worker else self.wanted.workers or 1
+        return {
+            "workerid": os.environ["PYTEST_XDIST_WORKER"] if self.is_worker else f"gw{count}",
+            "workercount": count,
+            "testrunuid": os.environ.get("PYTEST_XDIST_TESTRUNUID", ""),
             "mainargv": sys.argv,
         }
-        if hasattr(config.hook, "pytest_configure_node"):
-            coverage = list(filter(None, [config.pluginmanager.getplugin("_cov")]))  # it has no workers here
-            configure = config.pluginmanager.subset_hook_caller("pytest_configure_node", coverage)
-            configure(
-                node=SimpleNamespace(config=config, workerinput=given, gateway=SimpleNamespace(id=name))
-            )
-        vars(config).update(workerinput=given, workeroutput={})
 
-    @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, None, None]:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> None:
+        messages = self._messages
+        if not (
+            messages.workers() or ((self.is_worker or self.wanted.workers) and controller.is_needed(config))
+        ):
+            return
+        self.has_controller = True
+        dist = (self.wanted.dist or "load") if self.wanted.each is None else "each"
+        messages.write(f"{self._name}.{files.REQUEST}", {"input": self._input(), "dist": dist})
+        while not messages.has(answer := f"{self._name}.{files.ANSWER}"):  # within the start's time-out
+            if messages.has(files.GONE):
+                raise pytest.UsageError("xdist's controller has ended early. See (pytest controller).")
+            time.sleep(files.POLL_SECONDS)
+        given, changes = messages.read(answer)
+        for name, value in changes.items():  # which a worker inherits, unless it has set its own since
+            if os.environ.get(name) != self._variables.get(name):
+                continue
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        self._pose(config, given)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        if self.is_worker and not self.has_controller:
+            config, given = session.config, self._input()
+            controller.node_hook(config, "pytest_configure_node", node=controller.Node(config, given))
+            self._pose(config, given)
+
+    @staticmethod
+    def _pose(config: pytest.Config, given: dict[str, Any]) -> None:
+        vars(config).update(workerinput=given, workeroutput={})
+        if coverage := config.pluginmanager.getplugin("_cov"):  # accelci gathers its data
+            coverage._is_worker = lambda session: False
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        if self.has_controller:
+            self._ran.append(nodeid)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None, None, None]:
+        output = getattr(session.config, "workeroutput", {})
+        output.update(
+            exitstatus=int(exitstatus), shouldfail=session.shouldfail, shouldstop=session.shouldstop
+        )
         yield
-        if self._worker and self.is_worker:
-            del vars(session.config)["workerinput"]
+        if self.has_controller:
+            collected = [item.nodeid for item in session.items]
+            said = {"output": output, "ran": self._ran, "collected": collected}
+            self._messages.write(f"{self._name}.{files.OUTPUT}", said)

@@ -1,0 +1,36 @@
+"""The files through which the stand-ins for pytest-xdist's workers and for its controller talk."""
+
+from __future__ import annotations
+
+import marshal
+from pathlib import Path
+from typing import Any
+
+POLL_SECONDS = 0.02
+# From each worker, to it, and from it as it ends. The name of its process comes before the dot.
+REQUEST, ANSWER, OUTPUT = "request", "answer", "output"
+# From the supervisor: the number of results once there are no more, and that the controller has exited.
+FINISH, GONE = "all.finish", "all.gone"
+
+
+class ControllerFiles:
+    """One suite's folder of messages. They hold built-in types only, as xdist's do."""
+
+    def __init__(self, suite_scratch: Path) -> None:
+        self.folder = suite_scratch / "controller"
+
+    def write(self, name: str, value: Any) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        draft = self.folder / f"{name}.draft"
+        draft.write_bytes(marshal.dumps(value))
+        draft.replace(self.folder / name)
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).exists()
+
+    def read(self, name: str) -> Any:
+        return marshal.loads((self.folder / name).read_bytes())
+
+    def workers(self) -> set[str]:
+        """Name the processes that have asked for a controller."""
+        return {path.stem for path in self.folder.glob(f"*.{REQUEST}")}
