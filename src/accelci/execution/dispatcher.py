@@ -383,7 +383,7 @@ class Dispatcher:
             if isinstance(each, Case):
                 self._settler.record(run, each)
             else:
-                tests.append(self._suites[run].nodes.apply(each))
+                tests.append(each)
         self._recorder.expect(tests)
         self._queue.add(tests)
         for kind in self._suites[run].collection.due():

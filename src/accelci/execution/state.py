@@ -8,7 +8,6 @@ from accelci.execution.model.work import GangKind, Test
 from accelci.execution.outcomes.retries import RetryPolicy
 from accelci.execution.scheduling.collection import Found, SuiteCollection
 from accelci.execution.scheduling.culprits import Ran
-from accelci.execution.scheduling.nodes import MarkedNodes
 from accelci.host.leases import Lease
 from accelci.results import Attempt, Case
 from accelci.worker.protocol import Collection, Item, OnlyFiles, PytestOptions, Scope, Worker
@@ -50,7 +49,6 @@ class SuiteState:
     collection: SuiteCollection
     retries: RetryPolicy
     options: PytestOptions = field(default_factory=PytestOptions)
-    nodes: MarkedNodes = field(default_factory=MarkedNodes)
     stopped: str = ""  # why its remaining tests will not run
     failures: int = 0
     failed_starts: int = 0  # in a row
@@ -63,7 +61,6 @@ class SuiteState:
 
     def absorb(self, kind: GangKind, ranks: Sequence[Collection]) -> list[Found]:
         """Take in what a gang's ranks collected."""
-        self.nodes.learn(item for rank in ranks for item in rank.items or ())
         return self.collection.absorb(kind, ranks)
 
     def adopt(
@@ -72,5 +69,4 @@ class SuiteState:
         """Take in what plain pytest has collected, with the results of the tests that it has run."""
         self.options = options
         self.dependencies += dependencies.items()
-        self.nodes.learn(items)
         return self.collection.adopt(items)

@@ -244,6 +244,8 @@ class SuiteCollection:
         if item.name not in self._marked:
             self._marked[item.name] = item.nproc
             kind = GangKind(self._suite, Role.PYTEST_RANKS, item.nproc, item.fresh, item.own_group)
+            if item.nodes not in (0, kind.nodes):
+                kind = kind._replace(marked_nodes=item.nodes)
             yield from self._admit(item, kind, 0)
 
     def _place_unmarked(self, item: Item, finder: GangKind) -> Iterator[Found]:

@@ -34,6 +34,14 @@ def search_path(request: Request) -> list[str]:
 
 
 def program_of(request: Request, fds: list[int], unshared: Container[str]) -> Program:
+    """A program that cannot be read is unclear, and Python will say why as it starts cold."""
+    try:
+        return _read_program(request, fds, unshared)
+    except (OSError, RuntimeError):  # a path is too long, loops or is forbidden, or the code is too deep
+        return Program([], {}, [], is_unclear=True)
+
+
+def _read_program(request: Request, fds: list[int], unshared: Container[str]) -> Program:
     def absolute(path: list[str]) -> list[str]:
         return [str(Path(request.cwd, entry)) for entry in path]
 
