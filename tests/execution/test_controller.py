@@ -8,6 +8,7 @@ CONFTEST = """
     import json, os, shutil
     from xdist import is_xdist_controller
     from roles import is_worker
+    TOKEN = os.environ.setdefault("TOKEN", str(os.getpid()))
     seen = {"down": [], "sizes": []}
 
     def pytest_configure(config):
@@ -17,7 +18,7 @@ CONFTEST = """
             os.mkdir("store")
             os.environ["STORE"] = "store"
 
-    def pytest_configure_node(node): node.workerinput["made"] = os.path.isdir("store")
+    def pytest_configure_node(node): node.workerinput["token"] = TOKEN
     def pytest_testnodedown(node): seen["down"] += node.workeroutput.get("left", [])
 
     def pytest_runtest_logreport(report):
@@ -38,7 +39,8 @@ TESTS = """
 
     @pytest.mark.parametrize("n", range(3))
     def test_stores(n, pytestconfig, worker_id, record_property):
-        assert pytestconfig.database == worker_id and pytestconfig.workerinput["made"]
+        assert pytestconfig.database == worker_id
+        assert pytestconfig.workerinput["token"] == os.environ["TOKEN"]
         open(f"{os.environ['STORE']}/{n}", "x").close()
         pytestconfig.workeroutput.setdefault("left", []).append(n)
         record_property("size", n)

@@ -11,6 +11,8 @@ POLL_SECONDS = 0.02
 REQUEST, ANSWER, OUTPUT = "request", "answer", "output"
 # From the supervisor: the number of results once there are no more, and that the controller has exited.
 FINISH, GONE = "all.finish", "all.gone"
+# From the controller, before its first answer: the variables that it has changed.
+VARIABLES = "all.variables"
 
 
 class ControllerFiles:

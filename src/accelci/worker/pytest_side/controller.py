@@ -126,6 +126,8 @@ class Controller:
             for key in {*os.environ, *self._variables}
             if os.environ.get(key) != self._variables.get(key) and not _OWN_VARIABLES.fullmatch(key)
         }
+        if not self._messages.has(files.VARIABLES):
+            self._messages.write(files.VARIABLES, changes)
         self._messages.write(f"{name}.{files.ANSWER}", (node.workerinput, changes))
         node_hook(config, "pytest_testnodeready", node=node)
 

@@ -59,7 +59,8 @@ class Driver:
     """The plugin that sets up a rank's session and reports its collection. `TestLoop` runs the tests."""
 
     def __init__(self, task: protocol.RunPytest, channel: Channel, rank: int) -> None:
-        self.xdist = StandIn(task)
+        self._variables: set[str] = set()
+        self.xdist = StandIn(task, channel, self._variables)
         self.narrowing = Narrowing(task.only)
         self.conftest_reports = ConftestReports()
         self._task = task
@@ -73,7 +74,6 @@ class Driver:
         self._warnings: set[str] = set()
         self._problems: list[protocol.CollectionProblem] = []
         self._noting = contextlib.ExitStack()
-        self._variables: set[str] = set()
         self._own_variables: set[str] = set()
         self._children = resource.getrusage(resource.RUSAGE_CHILDREN)
 

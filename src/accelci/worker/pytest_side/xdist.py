@@ -6,15 +6,18 @@ import os
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Container, Generator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
 
 from accelci.worker import controller_files as files
-from accelci.worker.protocol import RunPytest
+from accelci.worker.channel import Channel
+from accelci.worker.protocol import NeedsColdStart, RunPytest
 from accelci.worker.pytest_side import controller
+from accelci.worker.unpatched import Real
+from accelci.worker.variables import current_variables, native_variables
 
 
 class Wanted(NamedTuple):
@@ -43,6 +46,14 @@ def wanted_by(options: Namespace, automatic: Callable[[], int]) -> Wanted:
     )
 
 
+def _change_variables(changes: dict[str, str | None]) -> None:
+    for name, value in changes.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
 class StandIn:
     """The plugin that reads xdist's options and poses as a worker. It owns `config.workerinput`.
 
@@ -50,14 +61,19 @@ class StandIn:
     the collection, so that well-known plugins look for no controller as they start.
     """
 
-    def __init__(self, task: RunPytest) -> None:
+    def __init__(self, task: RunPytest, channel: Channel, variables_read: Container[str]) -> None:
         self.wanted = Wanted()
         self.is_worker = task.as_worker  # which has its variables from the launcher
         self.has_controller = False
         self._worker = task.worker
         self._messages = files.ControllerFiles(Path(task.suite_scratch))
         self._name = f"{Path(task.scratch).name}-{os.getpid()}"
-        self._variables = dict(os.environ)
+        self._channel = channel
+        self._variables_read = variables_read
+        self._inherits_early = self._messages.has(files.VARIABLES)
+        if self._inherits_early:
+            _change_variables(self._messages.read(files.VARIABLES))
+        self._variables = current_variables()
         self._ran: list[str] = []
 
     def read_options(self, config: pytest.Config, options: Namespace) -> None:
@@ -99,14 +115,19 @@ class StandIn:
                 raise pytest.UsageError("xdist's controller has ended early. See (pytest controller).")
             time.sleep(files.POLL_SECONDS)
         given, changes = messages.read(answer)
-        for name, value in changes.items():  # which a worker inherits, unless it has set its own since
-            if os.environ.get(name) != self._variables.get(name):
-                continue
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        self._inherit(changes)
         self._pose(config, given)
+
+    def _inherit(self, changes: dict[str, str | None]) -> None:
+        """Take the controller's variables. A process that has read one of them too early starts again."""
+        native = native_variables(dict.fromkeys(changes, ""))
+        too_late = sorted(name for name in changes if name in self._variables_read or name in native)
+        if too_late and not self._inherits_early:
+            self._channel.send(NeedsColdStart(f"sets {too_late[0]} in xdist's controller"))
+            Real.exit(1)
+        current = current_variables()
+        untouched = (name for name in changes if current.get(name) == self._variables.get(name))
+        _change_variables({name: changes[name] for name in untouched})
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
