@@ -203,6 +203,7 @@ def test_launchers_in_a_command_start_warm_and_coverage_sees_every_child(project
         "torchrun script.py first",
         "torchrun script.py second",
         "COVERAGE_PROCESS_START=coverage.ini python measured.py",
+        "python -c 'import os, torch; print(os.getpid())' > pid & wait; test $! = $(cat pid)",
         "coverage report --format=total > covered",
     ]
     project.configure(it={"run": "\n".join(lines), "nproc": 2})

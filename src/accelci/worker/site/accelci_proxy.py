@@ -73,7 +73,8 @@ def _is_plain() -> bool:
 def _suits_parent() -> bool:
     """Only a Python parent can be given the warm child's id. A shell's `$!` would be ours."""
     name = posix.readlink(f"/proc/{posix.getppid()}/exe").rpartition("/")[2]
-    in_background = _signal.getsignal(_signal.SIGQUIT) == _signal.SIG_IGN or posix.getpgrp() == posix.getpid()
+    # For `&`, a shell ignores SIGINT or, with job control, makes a process group.
+    in_background = _signal.getsignal(_signal.SIGINT) == _signal.SIG_IGN or posix.getpgrp() == posix.getpid()
     return name.startswith("python") or (name in _PLAIN_PARENTS and not in_background)
 
 
