@@ -18,9 +18,9 @@ import torch
 import torch.distributed as dist
 
 @pytest.mark.nproc(2)
-def test_all_reduce(rank):
+def test_all_reduce(rank, device):
     backend = os.environ["ACCELCI_BACKEND"]
-    total = torch.tensor([rank + 1.0])
+    total = torch.tensor([rank + 1.0], device=device if backend in ("npu", "mlu") else "cpu")
     dist.all_reduce(total)
     assert total.item() == 3
     if backend != "cpu":
