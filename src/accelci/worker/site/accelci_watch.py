@@ -5,9 +5,9 @@ Every interpreter that a test starts imports this, whatever its version, so it s
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` takes as long as the rest of a start
 import faulthandler
 import os
-import signal
 import sys
 import time
 
@@ -35,7 +35,7 @@ def _open_stack_file() -> None:
         fd = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
         os.unlink(path)
         if not _stack_file:
-            signal.signal(STACK_SIGNAL, signal.SIG_IGN)  # faulthandler puts this back as Python exits
+            _signal.signal(STACK_SIGNAL, _signal.SIG_IGN)  # faulthandler puts this back as Python exits
         faulthandler.register(STACK_SIGNAL, fd, all_threads=True)
         while _stack_file:
             inherited, identity = _stack_file.pop()

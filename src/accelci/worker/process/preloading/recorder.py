@@ -237,7 +237,9 @@ class Recorder(contextlib.ExitStack):
         real(finalizer, *values, **keywords)
         if self.module:
             PRELOADED.undo.append(functools.partial(setattr, finalizer, "atexit", False))
-            self.repeat_in_forks(functools.partial(setattr, finalizer, "atexit", True))
+            # Taking torch's own operators off its dispatcher would be most of the time of an exit.
+            if getattr(values[1], "__module__", "") != "torch.library":
+                self.repeat_in_forks(functools.partial(setattr, finalizer, "atexit", True))
 
     def _note_exit_handler(self, handler: Callable[..., object], *values: Any, **keywords: Any) -> None:
         # The standard library's are for whoever uses it next, not only for this module.
