@@ -6,6 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 GAPS = """
     import torch_mlu
+    from unittest import mock
     CHILD = "import torch_mlu\\ntry: torch_mlu.mlu_in_child()\\nexcept BaseException: pass"
 
     @pytest.fixture(scope="module")
@@ -22,6 +23,22 @@ GAPS = """
     def test_xfailed(): torch_mlu.mlu_xfailed()
 
     def test_child(): subprocess.run([sys.executable, "-c", CHILD], check=True)
+    def test_own_environment():
+        assert subprocess.run([sys.executable, "-c", CHILD], env={"PYTHONPATH": "lib"}).returncode == 1
+
+    def test_cleared():
+        with mock.patch.dict(os.environ, clear=True), pytest.raises(BaseException):
+            torch_mlu.mlu_cleared()
+
+    def test_bug_then_finally():
+        try: torch.ones(2, device="mlu") + torch.ones(2)
+        finally: torch_mlu.mlu_in_finally()
+
+    @pytest.mark.nproc(2)
+    def test_bug_on_a_peer(rank):
+        assert rank
+        torch_mlu.mlu_beside_bug()
+
     def test_sound(device): assert torch.ones(1, device=device).device.type == "mlu"
 
     @pytest.mark.nproc(2)
@@ -42,6 +59,8 @@ LACKED = {
     "test_caught": "caught",
     "test_xfailed": "xfailed",
     "test_child": "in_child",
+    "test_own_environment": "in_child",
+    "test_cleared": "cleared",
     "test_one_rank": "on_rank",
     "test_import.py": "on_import",
 }
@@ -97,7 +116,9 @@ def test_a_gap_is_named_and_is_neither_a_pass_nor_a_failure(project):
     assert run.outcomes == {
         **dict.fromkeys(lacked, "not-run"),
         **dict.fromkeys(["test_sound", "test_two_nodes", "test_elsewhere", "split"], "passed"),
-        **dict.fromkeys(["own.check_it::test_bug", "own"], "failed"),
+        **dict.fromkeys(
+            ["own.check_it::test_bug", "own", "test_bug_then_finally", "test_bug_on_a_peer"], "failed"
+        ),
     }
     for name, feature in lacked.items():
         assert f"emulator lacks torch_mlu.mlu_{feature}" in run.case(name).reason
@@ -108,7 +129,7 @@ def test_a_gap_is_named_and_is_neither_a_pass_nor_a_failure(project):
 def test_plain_pytest_emulates_in_its_own_process_and_in_ranks(project):
     write_gaps(project)
     run = project.pytest("--accelci-emulate=mlu")
-    assert (run.code, "2 passed, 7 skipped" in run.output, "not on hardware" in run.output) == (0, True, True)
+    assert run.code == 1 and "2 failed, 2 passed, 9 skipped" in run.output and "not on hardware" in run.output
     for name, feature in LACKED.items():
         assert f"{name} did not run: accelci's emulator lacks torch_mlu.mlu_{feature}" in run.output
 

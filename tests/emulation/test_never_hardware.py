@@ -77,7 +77,8 @@ def test_a_job_with_nothing_but_gaps_is_not_green():
     ],
 )
 def test_a_gap_in_one_test_of_a_command_excuses_no_other(parts, test, outcomes):
-    attempt, judged = judge_launch(failed().attempts[0], list(map(failed, parts)), [Gap("x", test)])
+    launch, *cases = (failed(name, message="NotEmulated: x") for name in ("launch", *parts))
+    attempt, judged = judge_launch(launch.attempts[0], cases, [Gap("x", test)])
     assert [each.outcome for each in (attempt, *judged)] == list(map(Outcome, outcomes))
 
 

@@ -11,8 +11,12 @@ from typing import Any
 import pytest
 
 from accelci import backends
+from accelci.execution.diagnosis.failures import fold
+from accelci.execution.outcomes.not_emulated import standing_failures
+from accelci.results import FailureKind
 from accelci.worker import emulation
 from accelci.worker.emulation import gaps
+from accelci.worker.pytest_side.reports import describe_failure
 
 
 def switch_on(name: str, config: pytest.Config) -> None:
@@ -71,6 +75,11 @@ class _GapReports:
 
 
 def _skip(report: Any, met: list[gaps.Gap]) -> None:
+    """Turn the report into a skip, unless it has a failure that the gaps do not excuse."""
+    if report.failed:
+        failures = fold([(None, describe_failure(report, FailureKind.ERROR))], Path())
+        if standing_failures(failures, met, report.nodeid if report.when != "collect" else ""):
+            return
     vars(report).pop("wasxfail", None)
     report.outcome, report.not_emulated = "skipped", True
     report.longrepr = (report.fspath, 0, gaps.describe(gap.feature for gap in met))

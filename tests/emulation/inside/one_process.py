@@ -318,6 +318,13 @@ def test_a_forked_child_cannot_use_the_device():
         (lambda x: getattr(extension, f"{TYPE}_rms_norm")(x), "_rms_norm"),
         (lambda x: importlib.import_module(f"torch_{TYPE}.profiler").profile(), "profiler.profile"),
         (lambda x: multiprocessing.reduction.ForkingPickler.dumps(x), "another process"),
+        (lambda x: torch.ops.npu.npu_swiglu(x), "ops.npu.npu_swiglu"),
+        (lambda x: vendor.get_device_properties(0).vector_core_num, "vector_core_num"),
+        (lambda x: vendor.Stream().npu_stream, "npu_stream"),
+        (lambda x: vendor.memory.get_allocator_backend(), "get_allocator_backend"),
+        (lambda x: importlib.import_module("torch_npu.npu.utils").get_cann_version(), "get_cann_version"),
+        (lambda x: torch.Generator(TYPE).set_offset(4), "set_offset"),
+        (lambda x: isinstance(x, vendor.HalfTensor), "HalfTensor"),
         (lambda x: torch.compile(torch.sin)(x), "torch.compile"),
     ],
 )
@@ -335,3 +342,5 @@ def test_a_gap_is_named_and_passes_ordinary_handlers(use, feature, tmp_path, mon
 
 def test_a_name_that_the_vendor_lacks_too_is_an_ordinary_error():
     assert not hasattr(vendor, "nvtx") and not hasattr(extension, "no_such_name")
+    for owner in (torch.ops.npu, vendor.memory, vendor.Stream(), vendor.get_device_properties(0)):
+        assert not hasattr(owner, "cuda_stream")

@@ -15,6 +15,7 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor import rand as distributed_rand
+from torch.utils.checkpoint import checkpoint
 
 from accelci.worker.emulation.gaps import NotEmulated
 
@@ -55,6 +56,8 @@ def check_collectives(rank):
         dist.broadcast(got, 0)
         dist.broadcast(share, 1)
     assert got.tolist() == share.tolist() == [6, 6]
+    dist.all_to_all_single(swapped := stacked[0] * 0, stacked[rank])
+    assert swapped.tolist() == [[0, 1], [7, 7]][rank]
     dist.barrier()
 
 
@@ -73,7 +76,21 @@ def check_refusals(rank):
             mistake()
     with pytest.raises(NotEmulated, match="int16"):
         dist.all_reduce(x.short())
+    message = dist.isend(x, 1) if rank == 0 else dist.irecv(x, 0)
+    for lacked in (
+        message.get_future,
+        lambda: dist.isend(x, rank),
+        lambda: dist.all_reduce(x.int(), dist.ReduceOp.AVG),
+    ):
+        with pytest.raises(NotEmulated):
+            lacked()
+    message.wait()
+    group = dist.new_group()
+    with torch.accelerator.device_index(0):  # cncl's first barrier goes by the rank
+        dist.barrier(group)
     if rank:
+        with pytest.raises(dist.DistBackendError, match="ranks 0 and 1"):
+            dist.all_reduce(x.to(f"{TYPE}:0"), group=group)
         with pytest.raises(dist.DistBackendError, match="ranks 0 and 1"):
             dist.all_reduce(x.to(f"{TYPE}:0"))
 
@@ -115,6 +132,15 @@ def check_distributed_tensors(rank):
     mesh, whole = init_device_mesh(TYPE, (2,)), torch.arange(12.0).view(4, 3)
     rows = distribute_tensor(whole, mesh, [Shard(0)])
     assert torch.equal((rows.T @ rows).full_tensor().cpu(), whole.T @ whole)
+    torch.manual_seed(1)
+    ones = distribute_tensor(torch.ones(64), mesh, [Shard(0)]).requires_grad_()
+    dropped = checkpoint(lambda x: nn.functional.dropout(x) * x, ones, use_reentrant=False)
+    dropped.sum().backward()
+    assert torch.equal(dropped.to_local() * 2, ones.grad.to_local())
+    plain, state = torch.rand(32, device=TYPE), getattr(torch, TYPE).get_rng_state()
+    first = torch.rand_like(ones).to_local()
+    getattr(torch, TYPE).set_rng_state(state)
+    assert torch.equal(first, torch.rand_like(ones).to_local()) and not torch.equal(first, plain)
     drawn = [distributed_rand(8, device_mesh=mesh, placements=[Shard(0)]).full_tensor() for _ in range(2)]
     assert len(set(torch.cat(drawn).tolist())) == 16
 

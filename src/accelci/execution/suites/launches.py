@@ -17,6 +17,7 @@ from accelci.execution.suites.driver import Driver
 from accelci.execution.suites.watching import listen, outcome_of
 from accelci.execution.waiting import now
 from accelci.results import FAILING, Attempt, Case, FailureKind, Outcome
+from accelci.worker.emulation import children
 from accelci.worker.protocol import RunScript
 from accelci.worker.site.accelci_hooks import TROUBLE_VARIABLE
 from accelci.worker.unpatched import Real
@@ -56,7 +57,9 @@ class _LaunchDriver(Driver):
                 ended = ended._replace(attempt=self._with_causes(ended.attempt, gang, tracker, stopped_at))
                 ended = self._complete(ended, tracker)
                 if gaps := gang.take_gaps():
-                    attempt, parts = not_emulated.judge_launch(ended.attempt, ended.parts, gaps)
+                    attempt, parts = not_emulated.judge_launch(
+                        ended.attempt, ended.parts, gaps, tracker.first_trouble
+                    )
                     ended = ended._replace(attempt=attempt, parts=parts)
                 await self._recheck_devices(ended.attempt)
             finally:
@@ -115,6 +118,8 @@ class ShellDriver(_LaunchDriver):
 
     def _spec(self) -> GangSpec:
         command = self._suite.config.command
+        if self._launcher.is_emulated:
+            command = children.in_shell(command, self._launcher.stack.name)
         if self._suite.config.junit:
             self._last_command_file.unlink(missing_ok=True)
             self._trouble_file.unlink(missing_ok=True)

@@ -178,7 +178,8 @@ class PytestDriver(Driver):
             dispatcher.needs_cold_start(self.grant, tracker.needs_cold_start)
             self._report_shutdown(self._shutdown_so_far())
             return False
-        attempt = with_gaps(self._attempt(merged, gang, tracker.start), gang.take_gaps())
+        attempt = self._attempt(merged, gang, tracker.start)
+        attempt = with_gaps(attempt, gang.take_gaps(), test=test.name, first_trouble=tracker.first_trouble)
         attempt = self._mark_port_conflict(test.name, attempt)
         if self._ran_out_of_memory_sharing(attempt, tracker):
             attempt.conflict = Conflict.MEMORY

@@ -45,6 +45,12 @@ class _Backend(dist.ProcessGroupGloo):  # type: ignore[misc]
     def name(self) -> str:
         return _NAME
 
+    def claim_for_barrier(self) -> None:
+        """A barrier reduces on the devices that the group has used, or else on the vendor's guess."""
+        if not self._claimed:
+            by_rank = devices.VENDOR.barrier_by_rank
+            self.claim(self.rank() % devices.device_count() if by_rank else devices.current_device())
+
     def claim(self, index: int) -> None:
         """Refuse a device that another rank of the group uses. Waits for no other rank."""
         if index in self._claimed:
@@ -103,6 +109,8 @@ def _check_call(operator: str, arguments: dict[str, Any], dtype: Any) -> None:
             raise RuntimeError(f"Cannot use ReduceOp.{reduce_op} with {_NAME.upper()}")
         if reduce_op == "PREMUL_SUM":
             gaps.lacks("ReduceOp.PREMUL_SUM")
+        if reduce_op == "AVG" and not (dtype.is_floating_point or dtype.is_complex):
+            gaps.lacks(f"ReduceOp.AVG of {dtype}")
         if dtype not in _REDUCIBLE:
             gaps.lacks(f"reducing {dtype} in a collective")
 
@@ -117,6 +125,8 @@ def _for_gloo(value: Any, is_flat: bool, as_bytes: bool) -> Any:
     if is_flat:
         on_cpu = on_cpu.as_strided((on_cpu.numel(),), (1,))
         on_cpu = on_cpu.view(torch.uint8) if as_bytes else on_cpu
+    elif as_bytes:  # its rows keep their numbers
+        on_cpu = on_cpu.unsqueeze(-1).view(torch.uint8)
     on_cpu._device_tensor = value
     return on_cpu
 
@@ -167,12 +177,17 @@ class _Kernel:
             tensors = [t for value in values for t in tensors_in(value) if isinstance(t, torch.Tensor)]
             _check_call(name, arguments, tensors[0].dtype)
             _check_tensors(name, tensors)
-            if name != "barrier":
+            if name in ("send", "recv_") and arguments.get("dst", arguments.get("src")) == backend.rank():
+                gaps.lacks("a message from a rank to itself")
+            if name == "barrier":
+                backend.claim_for_barrier()
+            else:
                 backend.claim(tensors[0].get_device())
             is_flat = name != "alltoall_base_" and (
                 name in _ON_MEMORY or all(tensor.is_contiguous() for tensor in tensors)
             )
             as_bytes = "reduce_op" not in arguments and len({tensor.dtype for tensor in tensors}) == 1
+            as_bytes &= is_flat or (name == "alltoall_base_" and all(t.is_contiguous() for t in tensors))
             arguments = {key: _for_gloo(value, is_flat, as_bytes) for key, value in arguments.items()}
             if "tag" in arguments:
                 arguments["tag"] = 0  # the vendors ignore it
@@ -206,7 +221,27 @@ def _on_device(value: Any) -> Any:
     return getattr(value, "_device_tensor", value)
 
 
+# The works of sends and receives, which gloo completes only in `wait`.
+_messages: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _message(original: Any, group: Any, tensors: Any, *values: Any, **keywords: Any) -> Any:
+    work = original(group, tensors, *values, **keywords)
+    if work is not None and tensors[0].device.type == devices.TYPE:
+        _messages.add(work)
+    return work
+
+
+def _is_completed(original: Any, work: Any) -> bool:
+    is_completed = bool(original(work))
+    if not is_completed and work in _messages:
+        gaps.lacks("is_completed() of a send or receive before its wait()")
+    return is_completed
+
+
 def _get_future(original: Any, work: Any) -> Any:
+    if work in _messages:
+        gaps.lacks("get_future() of a send or receive")
     return original(work).then(lambda done: _on_device(done.value()))
 
 
@@ -220,6 +255,9 @@ def register(c10d: Any) -> None:
     patching.wrap(dist.ProcessGroup, "_register_backend", _register_backend)
     patching.wrap(dist.ProcessGroup, "_start_coalescing", _start_coalescing)
     patching.wrap(dist.ProcessGroup, "_end_coalescing", _end_coalescing)
+    patching.wrap(dist.ProcessGroup, "send", _message)
+    patching.wrap(dist.ProcessGroup, "recv", _message)
+    patching.wrap(dist.Work, "is_completed", _is_completed)
     patching.wrap(dist.Work, "get_future", _get_future)
     patching.wrap(dist.Work, "result", _result)
     patching.hide_from_dynamo(_Kernel.run)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import re
 import sys
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -23,10 +25,19 @@ def _start() -> None:
     devices.start()
 
 
+class _Properties(SimpleNamespace):
+    """A device's properties. Those that only a chip can answer are gaps."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in VENDOR.missing_properties.split():
+            gaps.lacks(f"the device property {name}")
+        raise AttributeError(f"The properties of a {TYPE} device have no attribute '{name}'")
+
+
 def get_device_properties(device: Any = None) -> Any:
     devices.index_of(device)
     version = dict(zip(("major", "minor"), VENDOR.capability or ()))
-    return SimpleNamespace(name=_DEVICE_NAME, total_memory=usage.TOTAL_BYTES, **version)
+    return _Properties(name=_DEVICE_NAME, total_memory=usage.TOTAL_BYTES, **version)
 
 
 def _can_access_peer(device: Any, peer_device: Any) -> bool:
@@ -57,7 +68,7 @@ def _device_functions() -> dict[str, Any]:
         "is_current_stream_capturing": lambda: False,
         "ipc_collect": _do_nothing,
         "_sleep": _do_nothing,
-        "is_bf16_supported": lambda: True,
+        "is_bf16_supported": (lambda including_emulation=False: True) if TYPE == "npu" else lambda: True,
         "get_amp_supported_dtype": lambda: [torch.float16, torch.bfloat16],
         **{
             name: functools.partial(getattr(torch, name), TYPE)
@@ -133,7 +144,15 @@ def _attribute(name: str) -> Any:
         return tuple(map(generators.default_generator, range(count)))
     if name in VENDOR.missing_functions.split():
         return gaps.placeholder(f"torch.{TYPE}.{name}")
+    if name in VENDOR.missing_device_modules.split():
+        return importlib.import_module(f"{VENDOR.stack.extension}.{TYPE}.{name}")
     raise AttributeError(f"module 'torch.{TYPE}' has no attribute '{name}'")
+
+
+def _memory_attribute(name: str) -> Any:
+    if name in VENDOR.missing_functions.split() and re.search("mem|alloc|cache", name.lower()):
+        return _attribute(name)
+    raise AttributeError(f"module 'torch.{TYPE}.memory' has no attribute '{name}'")
 
 
 def _module(name: str, contents: dict[str, Any]) -> ModuleType:
@@ -148,7 +167,12 @@ def _module(name: str, contents: dict[str, Any]) -> ModuleType:
 
 def build() -> ModuleType:
     memory, random = _memory_functions(), _random_functions()
-    parts = {"memory": memory, "random": random, "amp": _amp_functions()}
+    parts = {
+        "memory": {**memory, "__getattr__": _memory_attribute},
+        "random": random,
+        "amp": _amp_functions(),
+    }
+    parts["streams"] = _named(streams, "Stream Event")
     submodules = {name: _module(f"{TYPE}.{name}", contents) for name, contents in parts.items()}
     functions = {**_device_functions(), **_tuning_functions(), **memory, **random}
     return _module(TYPE, {**functions, **submodules, "__getattr__": _attribute})

@@ -25,6 +25,7 @@ def install(backend: str, module: Any) -> None:
     # These read the device type's name as they are imported.
     from accelci.worker.emulation import (
         autocast,
+        children,
         collectives,
         device_module,
         functions,
@@ -36,6 +37,7 @@ def install(backend: str, module: Any) -> None:
         vendor_modules,
     )
 
+    children.install(backend)
     device = device_module.build()
     native_hooks.register(device)
     aten, c10d, everything = (torch.library.Library(name, "IMPL") for name in ("aten", "c10d", "_"))

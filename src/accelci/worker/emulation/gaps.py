@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from accelci.worker.emulation.pending_errors import pending_error
 from accelci.worker.unpatched import Real
 
 __tracebackhide__ = True  # pytest shows an error at the user's line
@@ -14,7 +15,10 @@ __tracebackhide__ = True  # pytest shows an error at the user's line
 # Names a file to which every process appends a line for each gap that it meets.
 FILE_VARIABLE = "ACCELCI_EMULATION_GAPS"
 # The gaps that this process has met, also those whose error was caught or ended only a thread.
+# One that replaced another error is left out, so that it excuses nothing.
 met: list[str] = []
+# The last values of the emulator's variables that code has taken out of the environment.
+removed: dict[str, str] = {}
 
 
 class NotEmulated(BaseException):
@@ -36,6 +40,19 @@ class Gap(NamedTuple):
 
     feature: str
     test: str = ""  # pytest's id of the test that was running, in that process or an ancestor
+    rank: str = ""  # that process's RANK
+    replaced: str = ""  # the error that was on its way up the stack
+    at: float = 0.0  # on the host's monotonic clock
+
+
+def variable(name: str) -> str:
+    """Return one of the emulator's variables, even if a test has cleared the environment."""
+    return os.environ.get(name) or removed.get(name, "")
+
+
+def is_raised_in(message: str) -> bool:
+    """Whether an error's message is that of a gap, or quotes one."""
+    return f"{NotEmulated.__name__}: " in message
 
 
 def describe(features: Iterable[str]) -> str:
@@ -54,10 +71,12 @@ def lacks(feature: str) -> NoReturn:
 
 def record(feature: str) -> None:
     """Note a gap, in this process and for the supervisor."""
-    met.append(feature)
-    if path := os.environ.get(FILE_VARIABLE):
+    if not (replaced := pending_error()):
+        met.append(feature)
+    if path := variable(FILE_VARIABLE):
         test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
-        line = "\t".join(" ".join(part.split()) for part in (feature, test))
+        parts = (feature, test, os.environ.get("RANK", ""), replaced, str(Real.monotonic()))
+        line = "\t".join(" ".join(part.split()) for part in parts)
         fd = Real.open(path, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o666)
         Real.write(fd, f"{line}\n".encode(errors="replace"))
         Real.close(fd)
@@ -78,9 +97,11 @@ class Reader:
             file.seek(self._position)
             data = file.read()
         self._position += len(data)
-        return [
-            Gap(*line.split("\t")[:2]) for line in dict.fromkeys(data.decode(errors="replace").splitlines())
-        ]
+        first: dict[tuple[str, ...], Gap] = {}
+        for line in data.decode(errors="replace").splitlines():
+            feature, test, rank, replaced, at = line.split("\t")
+            first.setdefault((feature, test, rank, replaced), Gap(feature, test, rank, replaced, float(at)))
+        return list(first.values())
 
 
 class _Placeholder(type):
@@ -88,6 +109,11 @@ class _Placeholder(type):
 
     def __call__(cls, *arguments: Any, **keywords: Any) -> NoReturn:
         lacks(cls.__name__)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        if cls.__name__.endswith(("Tensor", "Storage")):  # these have instances that no call of theirs made
+            lacks(cls.__name__)
+        return False
 
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import struct
 import sys
 import weakref
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,7 @@ from typing import Any
 
 import torch
 
-from accelci.worker.emulation import devices, patching
+from accelci.worker.emulation import devices, gaps, patching
 
 __tracebackhide__ = True  # pytest shows an error at the user's line
 
@@ -19,17 +20,18 @@ _CpuGenerator = torch._C.Generator
 # DTensor reads and writes a state as 8 bytes of seed and 8 of offset, as counter-based generators have it.
 _DTENSOR = "torch.distributed.tensor._random"
 _COUNTER_BYTES = 16
+# An offset moves the seed by this odd number, so that neighbouring seeds share no stream.
+_OFFSET_STEP = 0x9E3779B97F4A7C15
 
 
 class Generator(_CpuGenerator):  # type: ignore[misc,valid-type]
-    """A CPU generator that belongs to an emulated device. It owns the seed and offset that DTensor sees."""
+    """A CPU generator that belongs to an emulated device. What DTensor sees follows from its one state."""
 
     def __new__(cls, device: Any) -> Any:
         return super().__new__(cls)
 
     def __init__(self, device: Any) -> None:
         self._device = device
-        self._counter: Any = None
         _on_devices[self._cdata] = self
 
     def __reduce__(self) -> Any:
@@ -42,9 +44,17 @@ class Generator(_CpuGenerator):  # type: ignore[misc,valid-type]
     def device(self) -> Any:
         return self._device
 
-    def manual_seed(self, seed: int) -> Any:
-        self._counter = None
-        return super().manual_seed(seed)
+    def get_offset(self) -> int:
+        gaps.lacks("Generator.get_offset")
+
+    def set_offset(self, offset: int) -> Any:
+        gaps.lacks("Generator.set_offset")
+
+    def graphsafe_get_state(self) -> Any:
+        gaps.lacks("Generator.graphsafe_get_state")
+
+    def graphsafe_set_state(self, state: Any) -> Any:
+        gaps.lacks("Generator.graphsafe_set_state")
 
     def clone_state(self) -> Any:
         return Generator(self._device).set_state(self.get_state())
@@ -54,18 +64,18 @@ class Generator(_CpuGenerator):  # type: ignore[misc,valid-type]
 
     def state_for(self, module: str | None) -> Any:
         """Return the state in the form that the calling module expects."""
+        state, seed = super().get_state(), self.initial_seed()
         if module != _DTENSOR:
-            return super().get_state()
-        if self._counter is None:
-            return torch.tensor([self.initial_seed(), 0], dtype=torch.uint64, device="cpu").view(torch.uint8)
-        return self._counter.clone()
+            return state
+        if not torch.equal(state, _CpuGenerator().manual_seed(seed).get_state()):  # it has been drawn from
+            seed = int.from_bytes(hashlib.sha256(bytes(state.tolist())).digest()[:8], "little")
+        return torch.tensor([seed, 0], dtype=torch.uint64, device="cpu").view(torch.uint8)
 
     def set_state(self, state: Any) -> Any:
         if state.numel() != _COUNTER_BYTES:
             return super().set_state(state)
-        self.manual_seed(int.from_bytes(hashlib.sha256(bytes(state.tolist())).digest()[:8], "little"))
-        self._counter = state.clone()
-        return self
+        seed, offset = struct.unpack("=Qq", bytes(state.tolist()))
+        return self.manual_seed((seed + offset * _OFFSET_STEP) % 2**64)
 
 
 # torch hands a kernel another Python object for the same generator, so they are found by address.

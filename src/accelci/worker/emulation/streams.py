@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from accelci.worker.emulation import devices, patching
+from accelci.worker.emulation import devices, gaps, patching
 from accelci.worker.unpatched import Real
 
 _TorchStream, _TorchEvent = torch.Stream, torch.Event
@@ -64,6 +64,11 @@ class Stream(_TorchStream):  # type: ignore[misc,valid-type]
 
     def __exit__(self, *exception: object) -> None:
         self._entered.pop().__exit__()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == f"{devices.TYPE}_stream":
+            gaps.lacks(f"Stream.{name}")
+        raise AttributeError(f"'Stream' object has no attribute '{name}'")
 
     def wait_event(self, event: Any) -> None:
         pass

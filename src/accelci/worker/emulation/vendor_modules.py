@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from importlib.machinery import ModuleSpec
 from typing import Any
@@ -21,7 +22,12 @@ class _MissingModules:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         package, _, rest = name.partition(".")
-        if package != _EXTENSION or rest.partition(".")[0] not in VENDOR.missing_modules.split():
+        first, _, below = rest.partition(".")
+        if first == TYPE:
+            is_missing = package in (_EXTENSION, "torch") and below in VENDOR.missing_device_modules.split()
+        else:
+            is_missing = package == _EXTENSION and first in VENDOR.missing_modules.split()
+        if not is_missing:
             return None
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
@@ -51,7 +57,20 @@ def _attribute(name: str) -> Any:
     raise AttributeError(f"module '{_EXTENSION}' has no attribute '{name}'")
 
 
+class _Operators(torch._ops._OpNamespace):  # type: ignore[misc]
+    """The vendor's namespace in `torch.ops`. An operator that the project has defined there comes first."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if not re.fullmatch(VENDOR.operators[1], name):
+                raise
+        return gaps.placeholder(f"torch.ops.{self.name}.{name}")
+
+
 def fill(module: Any, device: Any) -> None:
     version = f"{torch.__version__.partition('+')[0]}+emulated"
     vars(module).update({TYPE: device, "__version__": version, "__getattr__": _attribute})
+    setattr(torch.ops, VENDOR.operators[0], _Operators(VENDOR.operators[0]))
     sys.meta_path.append(_MissingModules())
