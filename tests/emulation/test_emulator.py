@@ -1,5 +1,6 @@
 """The emulator under `accelci exec`. The programs in inside/ hold the checks, a few to each process."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def test_two_forked_ranks_train_together(project):
 def test_a_sample_of_operators_gives_the_cpus_results(project):
     run = emulated(project, "npu", sys.executable, BENCHMARKS / "emulated_operators.py", "--every", 12)
     assert run.code == 0
-    assert int(run.output.splitlines()[-1].partition(" same")[0]) >= 50
+    assert int(re.search(r"^(\d+) same", run.output, re.MULTILINE)[1]) >= 50
 
 
 def test_a_nested_lease_stays_emulated_and_the_extension_may_be_imported_first(project):

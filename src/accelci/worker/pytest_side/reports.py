@@ -42,7 +42,7 @@ def describe_failure(report: pytest.TestReport | pytest.CollectReport, kind: Fai
     places = [*(getattr(entry, "reprfileloc", None) for entry in entries), crash]
     message = crash.message if crash else marked[-1] if marked else text
     phase = f"in {report.when}: " if report.when in ("setup", "teardown") else ""
-    lacked = getattr(report, LACKED, ())
+    lacked = getattr(report, LACKED, ()) if gaps.is_raised_in(message) else ()
     return Error(
         kind=FailureKind.NOT_EMULATED if lacked else kind,
         at=Real.monotonic(),

@@ -70,9 +70,21 @@ def install(scratch: str) -> None:
     trouble = os.environ.get(TROUBLE_VARIABLE)
     if trouble and "PYTEST_CURRENT_TEST" not in os.environ:  # or it is a pytest that a test has started
         after_import("_pytest.main", lambda module: _note_pytests_end(module, trouble))
+    emulated = os.environ.get("ACCELCI_EMULATE")
+    if emulated and sys.version_info >= (3, 9):
+        after_import("subprocess", lambda module: _keep_emulator(emulated))
     folder = os.environ.get(CALLS_VARIABLE)
     if folder and sys.version_info >= (3, 9):
         after_import("torch.distributed.distributed_c10d", lambda module: _watch_groups(module, folder))
+
+
+def _keep_emulator(backend: str) -> None:
+    """A process that never imports torch may still start one that does."""
+    try:
+        from accelci.worker.emulation import children
+    except ImportError:  # the tests have an older accelci of their own
+        return
+    children.install(backend)
 
 
 def _hook_rendezvous() -> None:
