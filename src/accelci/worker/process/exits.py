@@ -57,7 +57,10 @@ def exit_process(code: int) -> NoReturn:
     if code >= 0 and _native_libraries() - _inherited:
         runtime.leave_group()
         _exit_interpreter(code)
-    is_flushed = _flush_files()
+    _flush_files()
+    _drop_projects_modules()
+    gc.collect()
+    is_flushed = _flush_streams()
     if code < 0:  # an uncaught KeyboardInterrupt
         processes.libc.signal(-code, None)
         processes.send([Real.getpid()], -code)
@@ -72,16 +75,17 @@ def _drop_projects_modules() -> None:
             del sys.modules[name]
 
 
-def _flush_files() -> bool:
-    """Return whether the standard streams could be flushed."""
+def _flush_files() -> None:
     # Frozen objects, which are all of torch's, are not listed.
     for candidate in gc.get_objects():
         if issubclass(type(candidate), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
             with contextlib.suppress(OSError, ValueError):
                 if stat.S_ISREG(Real.fstat(candidate.fileno()).st_mode):  # a pipe could block for ever
                     candidate.flush()
-    _drop_projects_modules()
-    gc.collect()
+
+
+def _flush_streams() -> bool:
+    """Return whether that worked."""
     is_flushed = True
     for stream in (sys.stdout, sys.stderr):
         try:

@@ -73,11 +73,10 @@ class GangParent:
             self._watch(scratch)
         except Exception as error:
             uncaught.report_crash(error, self._control)
-        finally:
-            if self._fork_server:
-                self._fork_server.close()  # a process that starts from now on starts cold
-            raised = _recorded_errors(scratch) if scratch else []  # before our own signals cause more
-            self._sweep(unwind=bool(scratch and self._ranks))
+        if self._fork_server:
+            self._fork_server.close()  # a process that starts from now on starts cold
+        raised = _recorded_errors(scratch) if scratch else []  # before our own signals cause more
+        self._sweep(unwind=bool(scratch and self._ranks))
         leftovers.remove(leftovers.held_locks(scratch) if scratch else ())
         # The supervisor takes our hanging up to mean that the devices are free.
         for fd in lease:

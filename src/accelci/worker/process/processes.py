@@ -33,18 +33,33 @@ def signal_on_parent_death(number: int) -> None:
     libc.prctl(_PR_SET_PDEATHSIG, number, 0, 0, 0)
 
 
+class Unwind(BaseException):
+    """Takes a fork down to the bottom of its stack, where `accelci_boot` calls `body`.
+
+    Tests would otherwise run 15 to 20 frames deep, which slows each stack trace that torch takes.
+    No `finally` or `with` may lie between `accelci_boot` and a `fork` whose child raises this.
+    """
+
+    def __init__(self, body: Callable[[], NoReturn]) -> None:
+        self.body = body
+        # The frames must never be freed: their sockets would close descriptors that now belong to the tests.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+
 def fork(body: Callable[[], int]) -> int:
-    """Run `body` in a child that never returns into our stack."""
+    """Run `body` in a child that never returns to our caller."""
     if pid := os.fork():
         return pid
-    code = 1
     try:
         code = body()
+    except Unwind:
+        raise
     except BaseException:
-        traceback.print_exc()
-        sys.stderr.flush()
-    finally:
-        os._exit(code)
+        code = 1
+        with contextlib.suppress(OSError, ValueError):  # there is nowhere to say it
+            traceback.print_exc()
+            sys.stderr.flush()
+    os._exit(code)
 
 
 def replace_process(argv: Sequence[str], env: dict[str, str]) -> NoReturn:

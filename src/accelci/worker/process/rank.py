@@ -18,7 +18,7 @@ from accelci.worker.failure_kinds import FailureKind
 from accelci.worker.process import becoming, exits, main_program
 from accelci.worker.process.preloading.inputs import Surroundings, first_difference
 from accelci.worker.process.preloading.store import PRELOADED
-from accelci.worker.process.processes import replace_process
+from accelci.worker.process.processes import Unwind, replace_process
 from accelci.worker.site import BOOT
 from accelci.worker.unpatched import Real
 from accelci.worker.variables import current_variables
@@ -61,7 +61,7 @@ def start(spec: protocol.StartGang, number: int, own: Sequence[int], others: Seq
         os.set_inheritable(socket, True)
         replace_process([spec.python, "-u", BOOT, "rank", str(socket), first_path], env)
     becoming.begin(functools.partial(_ask_for_cold_start, channel, spec.scratch), is_rank=True)
-    return _run_task(channel)
+    raise Unwind(functools.partial(_run_task, channel))
 
 
 def _ask_for_cold_start(channel: Channel, scratch: str, cause: str) -> NoReturn:

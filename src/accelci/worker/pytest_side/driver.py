@@ -48,7 +48,6 @@ def run(task: protocol.RunPytest, channel: Channel) -> int:
     }
     os.environ["COVERAGE_FILE"] = f"{task.coverage}/{os.urandom(8).hex()}"
     Path(task.coverage).mkdir(exist_ok=True)
-    log_changes(task.scratch)
     driver = Driver(task, channel, rank)
     readers = (driver.xdist, TempFolders(task, driver.xdist, rank), driver.conftest_reports)
     plugins = [*readers, driver.narrowing, driver]
@@ -66,6 +65,7 @@ class Driver:
         self._task = task
         self._channel = channel
         self._rank = rank
+        self._logs_changes = False
         self._size = task.devices if task.in_gang else 1
         is_ranked = task.in_gang and not task.as_worker
         self._local_rank = int(os.environ["LOCAL_RANK"]) if is_ranked else rank
@@ -123,6 +123,14 @@ class Driver:
         outcome = yield
         if gaps.met[before:] and not outcome.excinfo:
             vars(outcome.get_result())[LACKED] = gaps.met[before:]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> None:
+        """Log changed paths from the first wide fixture on. The log slows every test down a little."""
+        is_pytests = fixturedef.argname in ("tmp_path_factory", "pytestconfig")
+        if not self._logs_changes and fixturedef.scope != "function" and not is_pytests:
+            self._logs_changes = True
+            log_changes(self._task.scratch)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:

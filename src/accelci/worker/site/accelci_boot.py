@@ -28,4 +28,10 @@ if __name__ == "__main__":
     if "accelci" not in sys.modules:
         # First in line: whichever accelci the tests have installed, the worker must match the tool.
         sys.meta_path.insert(0, HandedIn)
-    import_module(f"accelci.worker.process.{sys.argv[1]}").main(*sys.argv[2:])
+    unwind = import_module("accelci.worker.process.processes").Unwind
+    try:
+        body = import_module(f"accelci.worker.process.{sys.argv[1]}").main(*sys.argv[2:])
+    except unwind as request:
+        body = request.body
+    if body:
+        body()

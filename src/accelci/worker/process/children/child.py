@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import io
 import os
 import resource
@@ -32,6 +33,10 @@ def run(request: Request, proxy: socket.socket, fds: list[int]) -> NoReturn:
         _become(request, proxy, fds)
     except Exception:
         becoming.give_up(folder, protocol.Crashed, traceback.format_exc())
+    raise processes.Unwind(functools.partial(_run_program, request))
+
+
+def _run_program(request: Request) -> NoReturn:
     try:
         main_program.run(request.mode, request.target, request.argv[1:])
         code = 0

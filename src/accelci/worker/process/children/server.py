@@ -64,8 +64,8 @@ def run(listener: socket.socket, gang_parent: int, can_fork_children: bool) -> i
         ours = None
         if can_fork_children:
             ours, theirs = socket.socketpair()
-            with theirs:
-                processes.fork(functools.partial(_serve_as_root, theirs, [ours, listener, channel]))
+            processes.fork(functools.partial(_serve_as_root, theirs, [ours, listener, channel]))
+            theirs.close()
         Server(listener, channel).serve(ours)
     except Exception as error:
         uncaught.report_crash(error, channel)
