@@ -33,6 +33,7 @@ PYTORCH_TESTS = (
     "destroy_group dump_DDP_relevant_env_vars gather "
 )
 TRAIN = """
+import os
 import torch
 import torch.distributed as dist
 
@@ -41,9 +42,8 @@ model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 model(torch.ones(8)).sum().backward()
 optimizer.step()
-del model, optimizer
 dist.barrier()
-dist.destroy_process_group()
+os._exit(0)  # gloo's threads sometimes abort an interpreter that is being unloaded
 """
 
 

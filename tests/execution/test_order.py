@@ -214,3 +214,24 @@ def test_shards_that_shuffle_differently_agree_on_where_a_group_runs(project):
         counts.append(len(run.result.cases))
     assert sorted(counts) == [0, 4]
     assert project.accelci("gate", "shards").code == 0
+
+
+def test_an_order_among_tests_that_are_certain_to_be_skipped_keeps_no_file_waiting(project):
+    skipped = """
+        import unittest
+        @pytest.mark.order(1)
+        @pytest.mark.skipif(True, reason="no hardware")
+        def test_first(): ...
+        class TestLast(unittest.TestCase):
+            @pytest.mark.order("last")
+            @unittest.skipUnless(False, "no hardware")
+            def test_last(self): ...
+        def test_meets_the_other_file():
+            Path(f"{__name__}.here").touch()
+            while len(list(Path().glob("*.here"))) < 2:
+                time.sleep(0.01)
+    """
+    project.tests(skipped, "test_a.py")
+    project.tests(skipped, "test_b.py")
+    project.configure(2, it=pytest_in(".", nproc=1, timeout=60))
+    assert project.run().code == 0

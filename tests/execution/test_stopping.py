@@ -153,3 +153,23 @@ def test_a_look_at_the_stacks_does_not_kill_a_rank_that_is_exiting(project):
     )
     project.configure(unit=pytest_in("."))
     assert project.run().outcomes == {"test_it": "xfailed"}
+
+
+def test_torchs_shared_memory_manager_leaves_nothing_behind(project):
+    project.script(
+        """
+        torch.multiprocessing.set_sharing_strategy("file_system")
+        tensor = torch.ones(4).share_memory_()
+        manager, name, _ = tensor.untyped_storage()._share_filename_cpu_()
+        Path(sys.argv[1]).write_bytes(manager + b" /dev/shm" + name)
+        if sys.argv[1] == "leaks":
+            os._exit(0)
+        del tensor
+        """
+    )
+    for name in ("frees", "leaks"):
+        project.configure(1, it={"script": f"script.py {name}", "nproc": 1})
+        assert project.run().code == 0
+        socket, segment = map(Path, (project.path / name).read_text().split())
+        assert not socket.parent.exists()
+        assert not segment.exists()
