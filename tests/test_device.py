@@ -117,6 +117,7 @@ def test_ranks_and_their_children_under_accelci_run(project):
     project.script("""
         import json
         from accelci import device
+        torch.npu.set_device(device.get())
         dist.init_process_group(device.collective())
         assert (device.backend(), device.count(), device.get()) == ("npu", 2, torch.device("npu", rank))
         Path(f"child-{rank}.json").write_text(json.dumps(device.child_env([rank])))

@@ -6,11 +6,12 @@ This starts no thread, keeps no file open and reads no mask, so a process can be
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from accelci.worker.emulation import gaps
+from accelci.worker.emulation import extension_folder, gaps
 
 _OLDEST_TORCH = (2, 13)
 _libraries: list[object] = []  # kernels are registered for as long as this holds their library
@@ -37,7 +38,8 @@ def install(backend: str, module: Any) -> None:
         vendor_modules,
     )
 
-    children.install(backend)
+    if Path(module.__file__).is_relative_to(extension_folder(backend)):  # or another extension builds on ours
+        children.install(backend)
     device = device_module.build()
     native_hooks.register(device)
     aten, c10d, everything = (torch.library.Library(name, "IMPL") for name in ("aten", "c10d", "_"))
