@@ -69,6 +69,9 @@ def test_suites_pass_and_hangs_are_explained_in_a_container_without_accelci(
             assert not any("hunter2" in path.read_text() for path in Path("/proc").glob("[0-9]*/environ"))
             assert "hunter2" not in str(os.environ)
             assert shutil.disk_usage("/dev/shm").total > 2**30
+            code = "import os; print('libtorch' in open('/proc/self/maps').read(), os.getpid()); import torch"
+            child = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True)
+            assert child.communicate()[0].split() == ["True", str(child.pid)], "it starts warm"
         """
     )
     project.script("dist.init_process_group('gloo')\nif rank: dist.barrier()\ntime.sleep(600)")
