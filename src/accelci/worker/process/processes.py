@@ -91,9 +91,14 @@ def read_proc(pid: int, name: str) -> str:
         return ""
 
 
+def read_stat(pid: int, name: str = "stat") -> list[str]:
+    """Return the fields of a process's or thread's status, from its state on."""
+    return read_proc(pid, name).rpartition(") ")[2].split()
+
+
 def parent_of(pid: int) -> int:
     """Return 0 if the process has gone."""
-    return sum(map(int, read_proc(pid, "stat").rpartition(")")[2].split()[1:2]))
+    return sum(map(int, read_stat(pid)[1:2]))
 
 
 def descendants(skip: Iterable[int] = ()) -> dict[int, int]:

@@ -27,18 +27,17 @@ def _open_stack_file(pid: int) -> int | None:
     return None
 
 
-def _stat(pid: int, name: str = "stat") -> list[str]:
-    """Return the fields of a process's or thread's status, from its state on."""
-    return processes.read_proc(pid, name).rpartition(") ")[2].split()
-
-
 def take_activity() -> Activity:
     found = []
     for pid in sorted(processes.descendants())[:_MAX_PROCESSES]:
         with contextlib.suppress(OSError, IndexError):  # it has gone
             threads = [task.name for task in Path(f"/proc/{pid}/task").iterdir()]
-            awake = [int(thread) for thread in threads if _stat(pid, f"task/{thread}/stat")[:1] != ["S"]]
-            fields = _stat(pid)
+            awake = [
+                int(thread)
+                for thread in threads
+                if processes.read_stat(pid, f"task/{thread}/stat")[:1] != ["S"]
+            ]
+            fields = processes.read_stat(pid)
             found.append(
                 ProcessActivity(pid, (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), awake)
             )
@@ -66,7 +65,7 @@ def _processes_of_tests() -> dict[int, int]:
         if (proxy := proxy_of(pid)) in found:
             found[pid] = found.pop(proxy)
     # Only the fork server and its templates stay in our process group.
-    return {pid: root for pid, root in found.items() if _stat(pid)[2:3] != [str(os.getpid())]}
+    return {pid: root for pid, root in found.items() if processes.read_stat(pid)[2:3] != [str(os.getpid())]}
 
 
 def take_stacks(ranks: dict[int, int], scratch: Path | None) -> list[ProcessStack]:
@@ -78,7 +77,7 @@ def take_stacks(ranks: dict[int, int], scratch: Path | None) -> list[ProcessStac
             is_rank=pid in ranks or proxy_of(pid) in ranks,
             launcher_rank=_launcher_rank(pid),
             command=processes.read_proc(pid, "cmdline").replace("\0", " ").strip()[:200],
-            stopped=_stat(pid)[:1] == ["T"],
+            stopped=processes.read_stat(pid)[:1] == ["T"],
             dump="",
             awaited_lock=_awaited_lock(pid, scratch),
         )

@@ -111,7 +111,7 @@ def _show_in_proc(request: Request) -> None:
     libc.malloc.restype = libc.sbrk.restype = ctypes.c_void_p
     start = libc.malloc(len(command + env))
     ctypes.memmove(start, command + env, len(command + env))
-    stat = ["", "", "", *processes.read_proc(os.getpid(), "stat").rpartition(")")[2].split()]
+    stat = ["", "", "", *processes.read_stat(os.getpid())]
     if len(stat) > 47:
         memory = [*(int(stat[number]) for number in (26, 27, 45, 46, 47)), libc.sbrk(0), int(stat[28])]
         middle = start + len(command)
