@@ -60,7 +60,7 @@ def test_a_mask_shows_exactly_the_chosen_devices_and_is_found_again(name, model,
             assert model == "mixed"
             return
         alone = [host.visible(applied(env, backend.mask([device], env))) for device in devices]
-        if model != "MIG" or CUDA in env:  # unmasked, CUDA opens only some slices
+        if "MIG" not in model or CUDA in env:  # unmasked, CUDA opens only some slices
             assert sorted(alone) == sorted([index] for index in host.visible(env))
         picks = [n for n in range(len(devices)) if data.draw(st.booleans())]
         chosen = [devices[n] for n in picks]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from accelci.backends import masks, tool
-from accelci.backends.model import Access, Device, EnvChanges, Environment, Health, Process
+from accelci.backends.model import Access, Device, EnvChanges, Environment, Health, Pairing, Process
 from accelci.backends.parsing import bus_id, number
 from accelci.backends.vendor import Vendor
 from accelci.errors import InfrastructureError
@@ -22,6 +22,7 @@ RECOVERY_FIELDS = "uuid,gpu_recovery_action"
 _LOST = re.compile(r"requires reset|is lost|unknown error|ERR!", re.IGNORECASE)
 # A corrupt infoROM, a GPU that fell off the bus, and any other fault of one GPU. The rows still hold.
 _FAULTS_OF_ONE_GPU = (14, 15, 255)
+_SLICE_RULE = "a MIG slice works only alone, because NCCL does not support MIG"
 
 
 class Cuda(Vendor):
@@ -59,6 +60,10 @@ class Cuda(Vendor):
     def answered(self, reply: tool.Reply) -> bool:
         return reply.code in _FAULTS_OF_ONE_GPU and "GPU-" in reply.output
 
+    def pairing(self, devices: Sequence[Device], env: Environment) -> Pairing:
+        whole = super().pairing([device for device in devices if not _is_slice(device)], env)
+        return replace(whole, alone={device.key: _SLICE_RULE for device in devices if _is_slice(device)})
+
     def beside_mask(self, devices: Sequence[Device], env: Environment) -> EnvChanges:
         return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
@@ -67,9 +72,13 @@ class Cuda(Vendor):
         return Access(plugin="nvidia", plugin_ids=uuids, capabilities=("gpu", "compute", "utility"))
 
     def renumbered(self, devices: Sequence[Device]) -> list[Device]:
-        if any(device.uuid.startswith("MIG-") for device in devices):
+        if any(map(_is_slice, devices)):
             return [replace(device, id=device.uuid) for device in devices]
         return super().renumbered(devices)
+
+
+def _is_slice(device: Device) -> bool:
+    return device.uuid.startswith("MIG-")
 
 
 def _find(entry: str, gpus: Sequence[Device]) -> Device | None:

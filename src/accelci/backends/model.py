@@ -67,6 +67,16 @@ class Pairing(Struct, frozen=True, kw_only=True):
     legal: tuple[tuple[str, ...], ...] | None = None
     # Preference: higher is a faster link. A missing pair counts as 0.
     links: Mapping[frozenset[str], int] = {}
+    # Hard rule, beside `legal`: the devices that never work with another, each with a clause that says why.
+    alone: Mapping[str, str] = {}
+
+    def why_alone(self, devices: Sequence[Device]) -> str:
+        """Say why some of `devices` cannot work with another. Empty if all of them can."""
+        return "; ".join(dict.fromkeys(self.alone[d.key] for d in devices if d.key in self.alone))
+
+    def for_pools(self) -> "Pairing":
+        """Return the rules for a set that later leases divide, such as a runner's slot."""
+        return Pairing(legal=self.legal, links=self.links)
 
 
 class Access(Struct, frozen=True, kw_only=True):

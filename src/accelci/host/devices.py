@@ -151,6 +151,12 @@ class Host:
             raise InfrastructureError(
                 f"{need}, but {self._describe_count()}.", "Ask for fewer, or use a wider host."
             )
+        if footprint(self.devices, count, self.pairing) is None and (
+            rule := self.pairing.why_alone(self.devices)
+        ):
+            raise InfrastructureError(
+                f"{need}, but {rule}.", "Ask for one device, or use a host with enough whole devices."
+            )
         if unfit := self.describe_unfit():
             raise InfrastructureError(f"{need}, but {unfit}.", "Reset or free the device, then run again.")
         raise InfrastructureError(

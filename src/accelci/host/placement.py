@@ -8,6 +8,7 @@ from accelci.backends.model import Device, Pairing
 
 def footprint(usable: Sequence[Device], count: int, pairing: Pairing) -> int | None:
     """How many devices a request for `count` ties up; None if it can never be met."""
+    usable = _candidates(usable, count, pairing)
     if pairing.legal is None or count == 0:
         return count if count <= len(usable) else None
     keys = {device.key for device in usable}
@@ -18,7 +19,7 @@ def place(free: Sequence[Device], size: int, pairing: Pairing) -> list[Device] |
     """The best `size` of the free devices, in their order; None if no legal set is free."""
     if size == 0:
         return []
-    keys = [device.key for device in free]
+    keys = [device.key for device in _candidates(free, size, pairing)]
     available = set(keys)
     free_sets = [legal for legal in pairing.legal or () if available.issuperset(legal)]
 
@@ -32,6 +33,11 @@ def place(free: Sequence[Device], size: int, pairing: Pairing) -> list[Device] |
     )
     best = max(options, key=score, default=None)
     return None if best is None else [device for device in free if device.key in best]
+
+
+def _candidates(devices: Sequence[Device], count: int, pairing: Pairing) -> Sequence[Device]:
+    """Leave out the devices that work only alone, unless one device is asked for."""
+    return devices if count <= 1 else [device for device in devices if device.key not in pairing.alone]
 
 
 def _link(pairing: Pairing, a: str, b: str) -> int:

@@ -35,12 +35,11 @@ class DevicePool:
             return host
         taken = {device.key for lease in ours for device in lease.devices}
         pool = [device for device in host.devices if device.key not in taken and device.key not in host.unfit]
-        if footprint(pool, count, host.pairing) != count:
+        pairing = host.pairing.for_pools()
+        if footprint(pool, count, pairing) != count:
             self.leave_queue()
             return host.describe_unfit() or f"the host shows only {len(host.devices)} devices"
-        lease = self._lease_queue.try_lease(
-            pool, count, lambda free: place(free, count, host.pairing), purpose
-        )
+        lease = self._lease_queue.try_lease(pool, count, lambda free: place(free, count, pairing), purpose)
         holders = sorted({holder_of(device, self._env) for device in pool} - {""})
         return lease or f"waiting for devices held by {'; '.join(holders) or 'others'}"
 

@@ -53,7 +53,7 @@ def detect(backend_name: str | None, slots: int, env: Environment) -> tuple[Host
 def _split(host: Host, slots: int) -> list[list[Device]]:
     size, spare = divmod(len(host.devices), slots)
     free, split = host.devices, []
-    while free and not spare and (chosen := place(free, size, host.pairing)):
+    while free and not spare and (chosen := place(free, size, host.pairing.for_pools())):
         split.append(chosen)
         free = [device for device in free if device not in chosen]
     return [] if free else split

@@ -15,7 +15,7 @@ from support.hosts import simulated_host, simulated_masks
 
 # The first model is the default.
 MODELS = {
-    "cuda": ("H100", "MIG", "mixed", "old driver"),
+    "cuda": ("H100", "MIG", "some MIG", "mixed", "old driver"),
     "rocm": ("MI300X", "rocm-smi", "amd-smi 6.2"),
     "xpu": ("Max 1100", "two-tile", "integrated"),
     "npu": ("910B", "910A", "A3", "310P Duo", "950"),
@@ -34,6 +34,7 @@ class SimulatedHost:
     """`count` devices as torch counts them: tiles, chips or MIG slices. Their indexes never change.
 
     model: one of MODELS. A 910B host of 16 is a Box16. On Gaudi, an index is a module id.
+        "some MIG" has three slices on its first GPU, two of them in one GPU instance, and then whole GPUs.
     slots: the tool's number for each card, such as Ascend's NPU IDs.
     reads_mask: "import" or "late", when the driver starts. The default is the vendor's.
     refuses_fork: once the driver has started, it raises in a forked child.
@@ -67,9 +68,12 @@ class SimulatedHost:
         self._site.mkdir()
         per_card = {"MIG": 4, "two-tile": 2, "A3": 2, "310P Duo": 2}.get(model, 1)
         slots = slots or range(count)
+        places = [divmod(n, per_card) for n in range(count)]
+        if model == "some MIG":
+            places = [(0, n) if n < 3 else (n - 2, 0) for n in range(count)]
         devices = [
-            {"index": n, "card": slots[n // per_card], "part": n % per_card, "health": "ok", "users": []}
-            for n in range(count)
+            {"index": n, "card": slots[card], "part": part, "health": "ok", "users": []}
+            for n, (card, part) in enumerate(places)
         ]
         state = {
             "backend": backend,

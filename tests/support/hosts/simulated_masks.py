@@ -19,9 +19,13 @@ def card_uuid(device):
     return f"GPU-{0xA0 + device['card']:02x}5c71e2-40d1-4b6e-9a33-7d02c8e1f5{device['card']:02x}"
 
 
+def is_slice(state, device):
+    return state["model"] == "MIG" or (state["model"] == "some MIG" and device["index"] < 3)
+
+
 def uuid(state, device):
     n = device["index"]
-    if state["model"] == "MIG":
+    if is_slice(state, device):
         return f"MIG-{0xC0 + n:02x}19b7a4-62f0-5d3c-8e71-0b94d6a2c3{n:02x}"
     if state["backend"] == "rocm":
         return f"GPU-0{n:02x}4d7b19e6c05a3"
@@ -60,8 +64,7 @@ def _cuda(state, env):
     if "CUDA_VISIBLE_DEVICES" not in env:
         return gpus
     named = [(card_uuid(gpu), gpu) for gpu in gpus]
-    if state["model"] == "MIG":
-        named += [(uuid(state, device), device) for device in state["devices"]]
+    named += [(uuid(state, device), device) for device in state["devices"] if is_slice(state, device)]
     found = _until_bad(
         env["CUDA_VISIBLE_DEVICES"], lambda word: _at(gpus, word.strip()) or _with_prefix(named, word.strip())
     )

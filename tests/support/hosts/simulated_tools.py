@@ -6,7 +6,7 @@ import sys
 import time
 
 import simulated_host
-from simulated_masks import card_uuid, cards, resolve, uuid
+from simulated_masks import card_uuid, cards, is_slice, resolve, uuid
 
 MEMORY_MIB = 65536
 
@@ -77,8 +77,9 @@ def nvidia_smi(state, arguments):
         lines = []
         for n, gpu in enumerate(gpus):
             lines.append(f"GPU {n}: {facts[n]['name']} (UUID: {card_uuid(gpu[0])})")
-            if state["model"] == "MIG":
-                lines += [f"  MIG 1g.10gb     Device  {d['part']}: (UUID: {uuid(state, d)})" for d in gpu]
+            for part in gpu if is_slice(state, gpu[0]) else ():
+                profile = "1c.2g.20gb" if state["model"] == "some MIG" and part["part"] < 2 else "1g.10gb"
+                lines.append(f"  MIG {profile:<12}Device  {part['part']}: (UUID: {uuid(state, part)})")
         return "\n".join(lines)
     if arguments == ["topo", "-m"]:
         labels = [f"GPU{n}" for n in range(len(gpus))]
@@ -98,7 +99,7 @@ def _nvidia_facts(state, n, gpu):
         "ecc.errors.uncorrected.volatile.total": 3 if sick else 0,
     }
     if state["model"] != "old driver":
-        facts["mig.mode.current"] = "Enabled" if state["model"] == "MIG" else "Disabled"
+        facts["mig.mode.current"] = "Enabled" if is_slice(state, gpu[0]) else "Disabled"
         facts["gpu_recovery_action"] = "Reset" if sick else "None"
     return facts
 
