@@ -6,8 +6,8 @@ import click
 from accelci import backends
 from accelci.cli.options import config_option, emulate_option, python_option, setup_option
 from accelci.config import load_config
+from accelci.doctor.basic import Doctor
 from accelci.events import Event, JobStarted
-from accelci.execution.doctor import Doctor
 from accelci.execution.model.request import Request, make_request
 from accelci.host.devices import local_devices
 from accelci.host.environment import for_tests

@@ -86,8 +86,11 @@ class Supervisor:
         self._dispatcher: Dispatcher | None = None
         self._error: BaseException | None = None
 
-    def run(self, zygotes: Zygotes | None = None) -> JobResult:
-        """Run the job, with `zygotes` from `warm_up`. Raises UsageError only once the result is saved."""
+    def run(self, zygotes: Zygotes | None = None, *, keep_zygotes: bool = False) -> JobResult:
+        """Run the job, with `zygotes` from `warm_up`. Raises UsageError only once the result is saved.
+
+        With `keep_zygotes`, the caller closes them, and may use them for further jobs.
+        """
         self._zygotes += filter(None, [zygotes])
         try:
             debug.configure(os.environ)
@@ -97,7 +100,8 @@ class Supervisor:
                         asyncio.run(self._run_until_stopped())
                 finally:
                     for each in self._zygotes:
-                        each.close(1.0 if self.signal else CLEAN_UP_SECONDS)
+                        if not (keep_zygotes and each is zygotes):
+                            each.close(1.0 if self.signal else CLEAN_UP_SECONDS)
                     if self._container:
                         self._container.close(in_a_hurry=self._out_of_time)
         except Exception as error:
