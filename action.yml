@@ -15,8 +15,14 @@ inputs:
     description: For plan. The targets to plan for, `all`, `required` or `optional`.
     default: all
   disabled:
-    description: For plan. Names of targets to switch off.
+    description: For plan and respond. Names of targets to switch off.
     default: ""
+  draft-gate:
+    description: For plan. Whether the gate job takes another name when the `draft` output is true. If not, drafts run everything.
+    default: "false"
+  retention-days:
+    description: Days that GitHub keeps the step's artifacts, except a branch's baseline.
+    default: "14"
   runner-token:
     description: For plan. A token that may list self-hosted runners, to notice a target with none online.
     default: ""
@@ -55,6 +61,9 @@ outputs:
   has-jobs:
     description: From plan. `true` unless the matrix is empty, which GitHub takes for an error.
     value: ${{ steps.plan.outputs.has-jobs }}
+  draft:
+    description: From plan. `true` if required tests wait until the pull request is ready, so the gate must not have its required name.
+    value: ${{ steps.plan.outputs.draft }}
   results:
     description: From run. The folder with results.json, junit.xml and the logs.
     value: ${{ steps.tool.outputs.folder }}/out
@@ -87,6 +96,7 @@ runs:
         INPUT_CONFIG: ${{ inputs.config }}
         INPUT_SCOPE: ${{ inputs.scope }}
         ACCELCI_DISABLED: ${{ inputs.disabled }}
+        ACCELCI_DRAFT_GATE: ${{ inputs.draft-gate }}
         ACCELCI_RUNNER_TOKEN: ${{ inputs.runner-token }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: exec "$INPUT_ACCELCI" plan -c "$INPUT_CONFIG" --scope "$INPUT_SCOPE" --out "$INPUT_FOLDER/out"
@@ -182,31 +192,45 @@ runs:
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_CONFIG: ${{ inputs.config }}
         INPUT_AUTHOR: ${{ inputs.command == 'comment' && inputs.author || '' }}
+        ACCELCI_DISABLED: ${{ inputs.disabled }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: exec "$INPUT_ACCELCI" action "$INPUT_COMMAND" -c "$INPUT_CONFIG" ${INPUT_AUTHOR:+--author="$INPUT_AUTHOR"}
 
     - name: Upload
+      id: upload
       if: always() && steps.tool.outputs.artifact && (!fromJSON(inputs.job).secrets[0] || steps.redact.outcome == 'success')
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: ${{ steps.tool.outputs.artifact }}
         path: ${{ steps.tool.outputs.folder }}/out
         overwrite: ${{ inputs.command == 'report' }}
+        retention-days: ${{ inputs.retention-days }}
         if-no-files-found: ignore
 
     - name: Upload the HTML report
+      id: html
       if: always() && inputs.command == 'report' && steps.tool.outcome == 'success'
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: ${{ steps.tool.outputs.html }}
         path: ${{ steps.tool.outputs.folder }}/report.html
         overwrite: true
+        retention-days: ${{ inputs.retention-days }}
         if-no-files-found: ignore
 
     - name: Upload the branch's baseline
+      id: baseline
       if: always() && steps.report.outputs.baseline
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: ${{ steps.report.outputs.baseline }}
         path: ${{ steps.tool.outputs.folder }}/out/baseline.json
         overwrite: true
+
+    - name: Explain a failed upload
+      if: always() && (steps.upload.outcome == 'failure' || steps.html.outcome == 'failure' || steps.baseline.outcome == 'failure')
+      shell: bash
+      run: >-
+        echo "::error title=accelci::An artifact was not uploaded, and accelci passes its plan and results on as artifacts.
+        If the log above names the storage quota, delete old artifacts or raise the quota, and lower retention-days in the config.
+        GitHub takes 6 to 12 hours to recount. Then re-run all jobs."

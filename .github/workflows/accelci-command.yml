@@ -1,4 +1,4 @@
-# Written by `accelci init` from accelci.yml (36e442dc).
+# Written by `accelci init` from accelci.yml (6c12ac2c).
 # Edit the config, not this file, and run `accelci init` again.
 #
 # `/accelci run [TARGET...] [COMMIT]` and `/accelci rerun`, from people with write access.
@@ -30,3 +30,4 @@ jobs:
         uses: ./ # zizmor: ignore[self-repository]
         with:
           command: respond
+          disabled: ${{ vars.ACCELCI_DISABLED }} # a fork's run cannot read it

@@ -1,7 +1,7 @@
-# Written by `accelci init` from accelci.yml (36e442dc).
+# Written by `accelci init` from accelci.yml (6c12ac2c).
 # Edit the config, not this file, and run `accelci init` again.
 #
-# A run for a fork cannot write the comment, and a cancelled one may not get to. This workflow does.
+# A run for a fork cannot write the comment, and one that broke off may not get to. This workflow does.
 # It never checks out or runs the change, and reads that run's artifacts only as data.
 name: accelci comment
 
@@ -35,7 +35,8 @@ jobs:
         github.event.action == 'completed' && (
           github.event.workflow_run.head_repository.id != github.event.repository.id ||
           startsWith(github.event.workflow_run.head_branch, 'dependabot/') ||
-          github.event.workflow_run.conclusion == 'cancelled'
+          github.event.workflow_run.conclusion == 'cancelled' ||
+          github.event.workflow_run.conclusion != 'success' && github.event.workflow_run.name == 'accelci optional'
         )
       )
     runs-on: ubuntu-latest

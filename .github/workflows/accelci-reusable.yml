@@ -1,4 +1,4 @@
-# Written by `accelci init` from accelci.yml (36e442dc).
+# Written by `accelci init` from accelci.yml (6c12ac2c).
 # Edit the config, not this file, and run `accelci init` again.
 name: accelci reusable
 
@@ -33,6 +33,7 @@ jobs:
     outputs:
       matrix: ${{ steps.accelci.outputs.matrix }}
       has-jobs: ${{ steps.accelci.outputs.has-jobs }}
+      draft: ${{ steps.accelci.outputs.draft }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -45,6 +46,7 @@ jobs:
           config: ${{ inputs.config }}
           scope: ${{ inputs.scope }}
           disabled: ${{ vars.ACCELCI_DISABLED }}
+          draft-gate: true
           runner-token: ${{ secrets.ACCELCI_RUNNER_TOKEN }}
 
   test:
@@ -96,8 +98,8 @@ jobs:
     if: always() && github.event.pull_request.state != 'closed'
     runs-on: ubuntu-latest
     timeout-minutes: 15
-    concurrency: # writers of one comment take turns
-      group: accelci-writer-${{ inputs.config }}-${{ github.event.pull_request.head.repo.id }}-${{ github.head_ref || github.ref }}
+    concurrency: # writers of one comment take turns; other runs wait only for their own jobs
+      group: accelci-writer-${{ inputs.config }}-${{ github.event.pull_request.head.repo.id }}-${{ github.head_ref || github.run_id }}
     permissions:
       actions: read # other runs' results
       pull-requests: write # the comment
@@ -112,10 +114,10 @@ jobs:
           fail-on-red: false
 
   # The required check. It is never skipped, since GitHub takes a skipped check for a pass.
-  # Other events may test less of the same commit, and a closed pull request tests nothing, so their gate
-  # goes by another name.
+  # Other events and drafts may test less of the same commit, and a closed pull request tests nothing, so
+  # their gate goes by another name.
   gate:
-    name: accelci gate${{ !contains(fromJSON('["pull_request", "merge_group"]'), github.event_name) && format(' ({0})', github.event_name) || github.event.pull_request.state == 'closed' && ' (closed)' || '' }}${{ inputs.scope == 'optional' && ' (optional)' || '' }}
+    name: accelci gate${{ !contains(fromJSON('["pull_request", "merge_group"]'), github.event_name) && format(' ({0}{1})', github.event_name, (github.event.inputs.targets || github.event.inputs.suites) && ', partial' || '') || github.event.pull_request.state == 'closed' && ' (closed)' || needs.plan.outputs.draft == 'true' && ' (draft)' || '' }}${{ inputs.scope == 'optional' && ' (optional)' || '' }}
     needs: [plan, test, lint]
     if: always()
     runs-on: ubuntu-latest

@@ -1,4 +1,4 @@
-# Written by `accelci init` from accelci.yml (36e442dc).
+# Written by `accelci init` from accelci.yml (6c12ac2c).
 # Edit the config, not this file, and run `accelci init` again.
 name: accelci
 
@@ -13,6 +13,9 @@ on:
     inputs:
       targets:
         description: The targets to run, separated by spaces. Empty for all.
+        type: string
+      suites:
+        description: The suites to run, separated by spaces. Empty for all.
         type: string
 
 permissions: {}
@@ -95,8 +98,8 @@ jobs:
     if: always() && github.event.pull_request.state != 'closed'
     runs-on: ubuntu-latest
     timeout-minutes: 15
-    concurrency: # writers of one comment take turns
-      group: accelci-writer-accelci.yml-${{ github.event.pull_request.head.repo.id }}-${{ github.head_ref || github.ref }}
+    concurrency: # writers of one comment take turns; other runs wait only for their own jobs
+      group: accelci-writer-accelci.yml-${{ github.event.pull_request.head.repo.id }}-${{ github.head_ref || github.run_id }}
     permissions:
       actions: read # other runs' results
       contents: read
@@ -114,10 +117,10 @@ jobs:
           fail-on-red: false
 
   # The required check. It is never skipped, since GitHub takes a skipped check for a pass.
-  # Other events may test less of the same commit, and a closed pull request tests nothing, so their gate
-  # goes by another name.
+  # Other events and drafts may test less of the same commit, and a closed pull request tests nothing, so
+  # their gate goes by another name.
   gate:
-    name: accelci gate${{ !contains(fromJSON('["pull_request", "merge_group"]'), github.event_name) && format(' ({0})', github.event_name) || github.event.pull_request.state == 'closed' && ' (closed)' || '' }}
+    name: accelci gate${{ !contains(fromJSON('["pull_request", "merge_group"]'), github.event_name) && format(' ({0}{1})', github.event_name, (github.event.inputs.targets || github.event.inputs.suites) && ', partial' || '') || github.event.pull_request.state == 'closed' && ' (closed)' || '' }}
     needs: [plan, test, lint]
     if: always()
     runs-on: ubuntu-latest

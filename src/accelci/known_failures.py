@@ -1,10 +1,11 @@
-"""The config's list of tests that are expected to fail on a backend."""
+"""The config's list of tests that are expected to fail on a backend or a target."""
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
+from accelci.config.model import TARGET_PREFIX, Config
 from accelci.node_ids import SEPARATORS, plain_scope
 from accelci.results import FAILING, Case, CaseKind, FailureKind, Outcome
 
@@ -22,22 +23,29 @@ _BELOW = ("", *(f"{_pattern(separator)}*" for separator in SEPARATORS))
 
 
 class KnownFailures:
-    """One backend's entries. Each names a test, or the folder, file, class or function that holds it."""
+    """One job's entries. Each names a test, or the folder, file, class or function that holds it."""
 
-    def __init__(self, backend: str = "", entries: Sequence[str] | Mapping[str, str] = ()) -> None:
-        self._backend = backend
-        reasons = entries if isinstance(entries, Mapping) else dict.fromkeys(entries, "")
+    def __init__(self, place: str = "", entries: Sequence[str] | Mapping[str, str] = ()) -> None:
+        whys = entries if isinstance(entries, Mapping) else dict.fromkeys(entries, "")
+        reasons = {entry: f"known failure on {place}" + f": {why}" * bool(why) for entry, why in whys.items()}
         # A new backend lists thousands, so most must be ruled out by their longest plain part.
         self._entries = [
             (max(plain_scope(entry).split("*"), key=len), _pattern(plain_scope(entry)), reason)
             for entry, reason in reasons.items()
         ]
 
+    @classmethod
+    def of(cls, config: Config, target: str, backend: str) -> "KnownFailures":
+        """The target's own entries, and then its backend's."""
+        known = cls(target, config.known_failures.get(TARGET_PREFIX + target, ()))
+        known._entries += cls(backend, config.known_failures.get(backend, ()))._entries
+        return known
+
     def reason_for(self, name: str) -> str:
         """Return what to say about a listed test; empty if it is not listed."""
-        for longest_part, pattern, why in self._entries:
+        for longest_part, pattern, reason in self._entries:
             if longest_part in name and any(fnmatchcase(name, pattern + rest) for rest in _BELOW):
-                return f"known failure on {self._backend}" + (f": {why}" if why else "")
+                return reason
         return ""
 
     def judge(self, case: Case) -> Case:

@@ -156,7 +156,7 @@ def test_no_other_event_posts_under_the_pull_requests_names(github, repository):
     assert run.targets == ["cuda"]
     statuses = github.latest_statuses(event.head["sha"])
     assert statuses["accelci / cuda"]["state"] == "failure"
-    assert statuses["accelci / cuda (manual)"]["state"] == "success"
+    assert statuses["accelci / cuda (manual, partial)"]["state"] == "success"
 
 
 def test_only_the_test_workflow_has_a_gate_and_it_is_never_skipped(repository):

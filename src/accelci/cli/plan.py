@@ -33,6 +33,14 @@ from accelci.timings import write_timings
 @click.option(
     "--label", "labels", metavar="NAME", multiple=True, help="Plan as if this label were set. Repeatable."
 )
+@click.option("--draft", is_flag=True, help="Plan as if the pull request were a draft.")
+@click.option("--cron", metavar="LINE", default="", help="Plan as if this line of a `schedule` had fired.")
+@click.option(
+    "--target", "targets", metavar="NAME", multiple=True, help="Plan a manual run of this target. Repeatable."
+)
+@click.option(
+    "--suite", "suites", metavar="NAME", multiple=True, help="Plan a manual run of this suite. Repeatable."
+)
 @click.option("--scope", type=click.Choice(get_args(Scope)), default="all", help="Only these targets.")
 @click.option(
     "--out",
@@ -46,6 +54,10 @@ def command(
     since: str | None,
     changed: tuple[str, ...],
     labels: tuple[str, ...],
+    draft: bool,
+    cron: str,
+    targets: tuple[str, ...],
+    suites: tuple[str, ...],
     scope: Scope,
     out: Path | None,
 ) -> None:
@@ -53,10 +65,11 @@ def command(
     context, names = read_context(), Names(config_path)
     named = [os.path.relpath(path) for path in changed if path]
     files = [*named, *changed_since(since)] if since else named or None
+    supposing = EventOverrides(event, files, labels, draft, cron, " ".join(targets), " ".join(suites))
     try:
         config = load_config(config_path)
         planner = Planner(config, names, context, scope)
-        plan = planner.plan(EventOverrides(event, files, labels))
+        plan = planner.plan(supposing)
     except UsageError as error:
         if out:  # so that the comment can say what is wrong
             failed = empty_plan(context, names, scope)
@@ -74,9 +87,10 @@ def command(
         timings = names.plan_artifact(scope, context.run_attempt) if planner.timings.seconds else ""
     entries = matrix(plan, config, timings)
     if out:
-        targets = dict.fromkeys(entry["target"] for entry in entries)
-        each = {target: {"include": [e for e in entries if e["target"] == target]} for target in targets}
+        busy = dict.fromkeys(entry["target"] for entry in entries)
+        each = {target: {"include": [e for e in entries if e["target"] == target]} for target in busy}
         outputs = {"matrix": {"include": entries}, "matrices": each, "has-jobs": bool(entries)}
+        outputs["draft"] = plan.draft
         commands.set_outputs(
             {name: json.dumps(value, separators=(",", ":")) for name, value in outputs.items()}
         )

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable
 
 from accelci import backends
+from accelci.config import selection
 from accelci.config.document import Document, Location
 from accelci.config.model import Config, Install, Suite, Target, When
 from accelci.errors import suggest
@@ -14,7 +15,6 @@ from accelci.worker.registry import STACKS
 _LEASE_VARIABLES = {"ACCELCI_BACKEND", "ACCELCI_DEVICES", emulation.BACKEND_VARIABLE}.union(
     *(stack.mask_variables for stack in STACKS.values())
 )
-_CRON_FIELD = re.compile(r"[\w*/,-]+", re.ASCII)
 _MOUNT = re.compile(r"[^:]+:/[^:]*(:r[ow])?")
 
 
@@ -40,6 +40,7 @@ def complete(config: Config, document: Document) -> None:
     for name, suite in config.suites.items():
         at = ("suites", name)
         suite.backends = [_backend(backend, (*at, "backends"), document) for backend in suite.backends]
+        selection.resolve_targets(suite, config, at, document)
         suite.nproc = list(dict.fromkeys(suite.nproc))
         _check_command(suite, at, document)
         _check_width(suite, config, at, document)
@@ -48,11 +49,8 @@ def complete(config: Config, document: Document) -> None:
         _check_patterns(suite.when, at, document)
     _check_job_settings(config, (), document)
     _check_combinations(config, document)
-    _check_schedule(config, document)
-    config.known_failures = {
-        _backend(backend, ("known-failures", backend), document): entries
-        for backend, entries in config.known_failures.items()
-    }
+    selection.check_triggers(config, document)
+    selection.resolve_known_failures(config, _is_backend, document)
 
 
 def _check_distinct(names: Iterable[str], at: Location, document: Document) -> None:
@@ -127,7 +125,7 @@ def _check_command(suite: Suite, at: Location, document: Document) -> None:
 
 def _check_width(suite: Suite, config: Config, at: Location, document: Document) -> None:
     # A suite may name a backend that has no target yet.
-    offers = [t.devices for t in config.targets.values() if not suite.why_not(t.backend, t.devices, 1)]
+    offers = [t.devices for n, t in config.targets.items() if not suite.why_not(n, t.backend, t.devices, 1)]
     if offers and max(suite.nproc, default=0) > max(offers):
         document.fail(
             (*at, "nproc"),
@@ -214,12 +212,3 @@ def _check_known(
         document.fail((*at, name), f"unknown axis '{name}'.", suggest(name, known))
     if value not in known[name]:
         document.fail((*at, name), f"unknown value '{value}'.", suggest(value, dict.fromkeys(known[name])))
-
-
-def _check_schedule(config: Config, document: Document) -> None:
-    for index, line in enumerate(config.schedule):
-        fields = line.split()
-        if len(fields) != 5 or not all(map(_CRON_FIELD.fullmatch, fields)):
-            document.fail(
-                ("schedule", index), f"'{line}' is not a cron line.", 'Give five fields, such as "0 3 * * *".'
-            )

@@ -10,6 +10,8 @@ MAX_DEVICES = 64
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_LEASE_TIMEOUT = 3600.0
 DEFAULT_JOB_TIMEOUT = 6 * 3600.0
+DEFAULT_RETENTION_DAYS = 14  # action.yml has it too
+TARGET_PREFIX = "target:"  # marks a key of `known-failures` as a target's name
 MAX_JOBS = 256  # GitHub's limit for a matrix
 
 Count = Annotated[int, Meta(ge=1, le=MAX_DEVICES)]
@@ -21,12 +23,13 @@ Env = Annotated[dict[VariableName, str | None], Meta(description="Environment va
 Python = Annotated[str, Meta(description="The test interpreter: a path, or a command on PATH.")]
 Setup = Annotated[str, Meta(description="Shell commands that run before the suites in a CI job.")]
 SuiteKind = Literal["pytest", "script", "run"]
-EventKind = Literal["pull-request", "push", "schedule", "merge-queue", "manual"]
+EventKind = Literal["pull-request", "push", "tag", "schedule", "merge-queue", "manual"]
 Axes = Annotated[
     dict[VariableName, Annotated[list[Text], Meta(min_length=1)]],
     Meta(description="One job per combination of these values. Each arrives as ACCELCI_AXIS_<NAME>."),
 ]
 Secrets = Annotated[list[VariableName], Meta(description="GitHub secrets that setup and tests may read.")]
+Schedule = Annotated[list[Text], Meta(description="Cron lines, in UTC.")]
 Combinations = list[Annotated[dict[VariableName, Text], Meta(min_length=1)]]
 
 
@@ -41,6 +44,18 @@ class When(Section, kw_only=True):
     paths: Annotated[list[Text], Meta(description="Changed files, as .gitignore patterns.")] = []
     paths_ignore: Annotated[list[Text], Meta(description="Changed files that do not count.")] = []
     labels: Annotated[list[Text], Meta(description="Labels of the pull request.")] = []
+    drafts: Annotated[bool, Meta(description="Whether it runs for draft pull requests.")] = True
+
+    def allows(self, event: EventKind) -> bool:
+        """Whether `events` lets this one through. As on GitHub, `push` includes the push of a tag."""
+        return not self.events or event in self.events or (event == "tag" and "push" in self.events)
+
+
+class FailureIssue(Section, kw_only=True):
+    """The issue that lists what fails in scheduled runs."""
+
+    labels: Annotated[list[Text], Meta(description="Labels that it is opened with.")] = []
+    assignees: Annotated[list[Text], Meta(description="Logins that it is assigned to.")] = []
 
 
 class Install(Section, kw_only=True):
@@ -78,6 +93,7 @@ class Target(Section, kw_only=True):
     job_timeout: Annotated[Seconds, Meta(description="Seconds for a whole job.")] = DEFAULT_JOB_TIMEOUT
     axes: Axes = {}
     when: When | None = None
+    schedule: Schedule = []
     secrets: Secrets = []
     install: Install | None = None
 
@@ -104,6 +120,8 @@ class Suite(Section, kw_only=True):
         bool, Meta(description="Whether failed tests run again to find their cause.")
     ] = True
     backends: Annotated[list[str], Meta(description="Run only on these backends.")] = []
+    targets: Annotated[list[Text], Meta(description="Run only on these targets.")] = []
+    schedule: Schedule = []
     env: Env = {}
     junit: Annotated[list[Text], Meta(description="JUnit files that a `run` command writes (globs).")] = []
     when: When | None = None
@@ -116,10 +134,11 @@ class Suite(Section, kw_only=True):
     def command(self) -> str:
         return self.pytest or self.script or self.run or ""
 
-    def why_not(self, backend: str, devices: int, nproc: int) -> str:
+    def why_not(self, target: str, backend: str, devices: int, nproc: int) -> str:
         """Why a target cannot run this suite at this width; empty if it can."""
-        if self.backends and backend not in self.backends:
-            return f"runs only on {', '.join(self.backends)}"
+        for name, allowed in ((target, self.targets), (backend, self.backends)):
+            if allowed and name not in allowed:
+                return f"runs only on {', '.join(allowed)}"
         if nproc > devices:
             return f"needs {nproc} devices; the target has {devices}"
         return ""
@@ -142,12 +161,19 @@ class Config(Section, kw_only=True):
     when: When | None = None
     known_failures: Annotated[
         dict[Text, list[Text] | dict[Text, str]],
-        Meta(description="Per backend, the tests that are expected to fail: a list, or each with a reason."),
+        Meta(description="Per backend or target, the tests that should fail: a list, or each with a reason."),
     ] = {}
     branches: Annotated[list[Text], Meta(description="Branches whose pushes run.")] = field(
         default_factory=lambda: ["main", "master"]
     )
-    schedule: Annotated[list[Text], Meta(description="Cron lines, in UTC.")] = []
+    tags: Annotated[list[Text], Meta(description="Tags whose pushes run, as GitHub's patterns.")] = []
+    schedule: Schedule = []
+    failure_issue: Annotated[
+        bool | FailureIssue, Meta(description="Keep an issue open while scheduled runs fail.")
+    ] = False
+    retention_days: Annotated[int, Meta(ge=1, le=400, description="Days that GitHub keeps results.")] = (
+        DEFAULT_RETENTION_DAYS
+    )
     checkout: Checkout = field(default_factory=Checkout)
     secrets: Secrets = []
     install: Install = field(default_factory=Install)
@@ -155,3 +181,13 @@ class Config(Section, kw_only=True):
     control_runs_on: Annotated[
         list[Text], Meta(min_length=1, description="Runner labels for the jobs that plan and report.")
     ] = field(default_factory=lambda: ["ubuntu-latest"])
+
+    @property
+    def cron_lines(self) -> list[str]:
+        """Those of the top level, the targets and the suites, each once."""
+        sections: list[Config | Target | Suite] = [self, *self.targets.values(), *self.suites.values()]
+        return list(dict.fromkeys(line for section in sections for line in section.schedule))
+
+    def schedule_of(self, target: str, suite: str) -> list[str]:
+        """The cron lines that run this suite on this target."""
+        return self.suites[suite].schedule or self.targets[target].schedule or self.schedule

@@ -69,10 +69,11 @@ class Dispatcher:
     def start(self) -> None:
         """Queue the launches and the first collections. Refuses a suite that this host cannot hold."""
         request, host = self._request, self._host
-        job = JobFacts(host.backend.stack.name, request.limit, request.selection, request.workspace)
+        backend = host.backend.stack.name
+        job = JobFacts(backend, request.limit, request.selection, request.workspace, request.job.target)
         for suite in request.suites:
             for count in suite.config.nproc or [1]:
-                if not suite.config.why_not(job.backend, job.limit, count):
+                if not suite.config.why_not(job.target, job.backend, job.limit, count):
                     host.require(count)
             plan = CollectionPlan(suite, host.widest(job.limit), host.is_virtual and not request.emulated)
             self._suites[suite] = SuiteState(SuiteCollection(plan, job), RetryPolicy(suite.config.retries))

@@ -41,6 +41,7 @@ class PullRequest(Struct):
     base: Branch | None = None
     user: User | None = None
     state: str = "open"
+    draft: bool | None = False
     labels: list[Label] = []
     changed_files: int = 0
 
@@ -102,6 +103,7 @@ class Event(Struct):
     number: int = 0
     before: str = ""
     forced: bool = False
+    schedule: str = ""  # the cron line that fired
     changes: Edits | None = None
     repository: Repository | None = None
     sender: User | None = None

@@ -1,4 +1,4 @@
-"""Commit statuses. They also record approvals: one belongs to one commit, and a fork cannot write it."""
+"""Commit statuses. They also record approvals and switches, since a fork cannot write one."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Literal
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 MAX_DESCRIPTION = 140
 EVERY_TARGET = "all targets"  # no target's name holds a space
+_OFF = "off"
 
 CommitState = Literal["error", "failure", "pending", "success"]
 
@@ -48,6 +49,29 @@ def approvals(statuses: Mapping[str, CommitStatus], name: str) -> frozenset[str]
         for context, status in statuses.items()
         if context.startswith(prefix) and status.state == "success"
     )
+
+
+def record_switches(client: "Client", commit: str, name: str, off: frozenset[str]) -> bool:
+    """Tell a fork's run, which gets no variables, which targets are off. Return whether that has changed."""
+    changed = off ^ switched_off(read_statuses(client, commit), name)
+    for target in sorted(changed):
+        position = _OFF if target in off else "on"
+        write_status(client, commit, CommitStatus(_switch(name) + target, "success", position))
+    return bool(changed)
+
+
+def switched_off(statuses: Mapping[str, CommitStatus], name: str) -> frozenset[str]:
+    """Target names in lower case."""
+    prefix = _switch(name).lower()
+    return frozenset(
+        context.removeprefix(prefix)
+        for context, status in statuses.items()
+        if context.startswith(prefix) and status.description == _OFF
+    )
+
+
+def _switch(name: str) -> str:
+    return f"{name} switch / "
 
 
 def _approval(name: str) -> str:

@@ -55,6 +55,11 @@ class Job(Struct, kw_only=True, omit_defaults=True):
         return self.label + (f" ({values})" if values else "") + shard
 
     @property
+    def fitting_suites(self) -> list[str]:
+        """The selected suites that its target can run."""
+        return [suite for suite in self.suites if suite not in self.left_out]
+
+    @property
     def series(self) -> str:
         """The id that a job's shards share."""
         return labelled(self.id.partition("@")[0], self.emulated)
@@ -79,6 +84,9 @@ class Plan(Struct, kw_only=True):
     config_digest: str = ""
     definitions: dict[str, str] = {}  # a digest of each suite's config
     awaited_labels: list[str] = []  # not set when it was made, and would select more; in lower case
+    part: str = ""  # what limits it, if other runs of its event test other things: a cron line, or "partial"
+    draft: bool = False  # required work waits until the pull request is ready
+    scheduled: dict[str, list[str]] = {}  # in a scheduled run: each target's suites, over all cron lines
     run_id: str = ""
     run_attempt: int = 1
     derived: bool = False  # worked out afterwards, by a report that was given no plan

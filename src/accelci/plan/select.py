@@ -15,6 +15,7 @@ from accelci.plan.model import Job, JobState
 
 SWITCH = "ACCELCI_DISABLED"
 
+_OTHER_SUITES = "this manual run names other suites"
 _STANDARD_LABEL = re.compile(
     r"ubuntu-(latest|slim|\d\d\.\d\d(-arm)?)|windows-(latest|\d{4}|11-arm)|macos-(latest|\d\d(-intel)?)",
     re.IGNORECASE,
@@ -28,9 +29,12 @@ class Facts(Struct, kw_only=True):
     changed: list[str] | None = None
     unsure: str = ""  # why `changed` is None
     labels: frozenset[str] = frozenset()
+    draft: bool = False
+    cron: str = ""  # the config's line that started the run; empty for all
     outsider: str = ""  # who sent the change, if hardware needs an approval
     approved: frozenset[str] = frozenset()
     only: frozenset[str] = frozenset()  # the targets that a manual run names
+    only_suites: frozenset[str] = frozenset()  # and the suites, as the config spells them
     disabled: frozenset[str] = frozenset()
     offline: frozenset[str] = frozenset()
     failed: dict[str, list[str]] = {}  # targets that are red on this commit, with the suites that they had
@@ -62,6 +66,29 @@ def select(config: Config, facts: Facts) -> list[Job]:
         job.state, job.reason, job.suites, job.left_out = decided[job.target]
         job.failed_before = job.target.lower() in facts.failed
     return jobs
+
+
+def work(config: Config, facts: Facts) -> dict[str, list[str]]:
+    """The suites that each selected target is to run, whether or not its hosts are there."""
+    selector = _Selector(config, replace(facts, disabled=frozenset()))
+    decided = {name: selector.decide(name, target) for name, target in config.targets.items()}
+    return {
+        name: [suite for suite in suites if suite not in left_out]
+        for name, (state, _, suites, left_out) in decided.items()
+        if state is not JobState.UNSELECTED
+    }
+
+
+def waits_until_ready(config: Config, facts: Facts) -> bool:
+    """Whether a required target would have more to run if the pull request were no draft."""
+    now, then = work(config, facts), work(config, replace(facts, draft=False))
+    return any(now.get(name) != then.get(name) for name, target in config.targets.items() if target.required)
+
+
+def scheduled_work(config: Config, cron: str) -> dict[str, list[str]]:
+    """What `cron` and the config's other lines run between them."""
+    runs = [work(config, Facts(event="schedule", cron=line)) for line in {cron, *config.cron_lines}]
+    return {name: sorted({suite for run in runs for suite in run.get(name, ())}) for name in config.targets}
 
 
 def awaited_labels(config: Config, facts: Facts, targets: Iterable[str]) -> list[str]:
@@ -97,6 +124,8 @@ class _Selector:
 
     @cached_property
     def _suites(self) -> dict[str, Choice]:
+        if named := self._facts.only_suites:
+            return {name: Choice(name in named, _OTHER_SUITES) for name in self._config.suites}
         return {name: self._choose(suite.when) for name, suite in self._config.suites.items()}
 
     def decide(self, name: str, target: Target) -> tuple[JobState, str, list[str], dict[str, str]]:
@@ -104,7 +133,7 @@ class _Selector:
         unfit = {
             key: why
             for key, suite in self._config.suites.items()
-            if (why := suite.why_not(target.backend, target.devices, min(suite.nproc, default=1)))
+            if (why := suite.why_not(name, target.backend, target.devices, min(suite.nproc, default=1)))
         }
         # Taking a label away must not turn a red commit green.
         failed = self._facts.failed.get(name.lower())
@@ -113,10 +142,12 @@ class _Selector:
             for key, choice in self._suites.items()
             if not choice.selected and key not in (failed or ())
         }
-        if (asked or failed is not None) and self._config.suites.keys() <= unfit.keys() | skipped.keys():
+        has_none = self._config.suites.keys() <= unfit.keys() | skipped.keys()
+        if (asked or failed is not None) and has_none and not self._facts.only_suites:
             skipped = {}
+        skipped |= self._on_other_schedules(name)
         suites = [key for key in self._config.suites if key not in skipped]
-        choice = self._choose_target(target, asked)
+        choice = self._choose_target(name, target, asked)
         if failed is not None and not choice.selected:
             choice = Choice(True, "it has failed on this commit")
         if not choice.selected:
@@ -125,13 +156,25 @@ class _Selector:
             choice = Choice(False, "no selected suite fits it" if suites else "no suite is selected")
         return *self._state(name.lower(), target, choice), suites, unfit | skipped
 
-    def _choose_target(self, target: Target, asked: bool) -> Choice:
+    def _on_other_schedules(self, target: str) -> dict[str, str]:
+        """The suites that the run's cron line does not run on this target, each with the reason."""
+        cron = self._facts.cron
+        lines = {suite: self._config.schedule_of(target, suite) for suite in self._config.suites if cron}
+        return {
+            suite: f"its schedule is `{'` and `'.join(own)}`" if own else "it has no schedule"
+            for suite, own in lines.items()
+            if cron not in own
+        }
+
+    def _choose_target(self, name: str, target: Target, asked: bool) -> Choice:
         if asked:
             return Choice(True, "asked for by name")
         if self._facts.only:
             return Choice(False, "this manual run names other targets")
         if self._facts.event == "merge-queue" and not target.required:
             return Choice(False, "the merge queue waits for no optional target")
+        if self._on_other_schedules(name).keys() == self._config.suites.keys():
+            return Choice(False, f"nothing is scheduled on it for `{self._facts.cron}`")
         own = self._choose(target.when)
         by_label = bool(target.when and self._label(target.when))
         return own if target.when and (by_label or self._everything.selected) else self._everything
@@ -155,8 +198,10 @@ class _Selector:
         facts = self._facts
         if when is None:
             return Choice(True, "always runs")
-        if when.events and facts.event and facts.event not in when.events:
+        if facts.event and not when.allows(facts.event):
             return Choice(False, f"runs only on {', '.join(when.events)}")
+        if facts.draft and not when.drafts:
+            return Choice(False, "waits until the pull request is ready for review")
         if label := self._label(when):
             return Choice(True, f"the label `{label}` is set")
         wanted = f"the label `{'` or `'.join(when.labels)}`"

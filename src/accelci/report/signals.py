@@ -34,6 +34,8 @@ def gate_status(report: Report, name: str, is_running: bool, run_url: str) -> Co
     """A status with the gate job's name. Where a required name has a check and a status, both must pass."""
     status = JobStatus.RUNNING if is_running else report.status
     state = _STATES.get(status, "failure")
+    if state == "success" and report.plan and report.plan.draft:
+        return CommitStatus(f"{name} gate", "pending", "Some tests wait until this is ready", run_url or None)
     text = "Passed" if state == "success" else status.value.capitalize()
     if state == "success" and any(
         row.job.emulated and row.job.required and row.results for row in report.rows
@@ -46,11 +48,14 @@ def statuses(report: Report, name: str, run_url: Callable[[str], str]) -> Iterat
     """One per target, and whether it is only worth posting to replace an earlier one."""
     event = report.plan.event if report.plan else None
     # Another event may test less of the same commit, and must not answer for its pull request.
-    suffix = "" if event in (None, "pull-request", "merge-queue") else f" ({event})"
+    part = f", {one_line(report.plan.part, 64)}" if report.plan and report.plan.part else ""
+    suffix = "" if event in (None, "pull-request", "merge-queue") else f" ({event}{part})"
     for rows in list(report.by_target().values())[:MAX_JOBS]:
         status = worst(row.status for row in rows)
         if status in _NOTHING_TO_SAY and not rows[0].run_id:
             continue  # its own workflow may have posted the outcome already
+        if status is JobStatus.UNSELECTED and part:
+            continue  # another partial run may have found it red
         totals = wording.totals(sum((row.counts() for row in rows), Counter()))
         settled = status in (JobStatus.PASSED, JobStatus.FAILED)
         text = totals if settled else ": ".join(filter(None, [status.value.capitalize(), totals]))

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,11 +17,21 @@ from accelci.github.context import Context
 from accelci.github.errors import ApiError
 from accelci.github.payloads import PullRequest
 from accelci.github.runners import read_fleet
-from accelci.github.statuses import CommitStatus, approvals, read_statuses
+from accelci.github.statuses import CommitStatus, approvals, read_statuses, switched_off
 from accelci.github.variables import current_commit
 from accelci.plan.model import Base, JobState, Plan, Scope
 from accelci.plan.names import Names
-from accelci.plan.select import SWITCH, Facts, awaited_labels, conditions, is_hosted, select
+from accelci.plan.picks import check_picks, listed, picked
+from accelci.plan.select import (
+    SWITCH,
+    Facts,
+    awaited_labels,
+    conditions,
+    is_hosted,
+    scheduled_work,
+    select,
+    waits_until_ready,
+)
 from accelci.report.signals import target_context
 from accelci.results import JobResult
 from accelci.steps.freshness import pull_changes
@@ -35,6 +44,7 @@ if TYPE_CHECKING:
     from accelci.github.client import Client
 
 RUNNER_TOKEN = "ACCELCI_RUNNER_TOKEN"
+DRAFT_GATE = "ACCELCI_DRAFT_GATE"  # "true" if the workflow gives a draft's gate another name
 
 _EVENTS: dict[str, EventKind] = {
     "pull_request": "pull-request",
@@ -51,13 +61,24 @@ class EventOverrides(NamedTuple):
     event: EventKind | None = None
     changed: list[str] | None = None
     labels: tuple[str, ...] = ()
+    draft: bool = False
+    cron: str = ""
+    targets: str = ""
+    suites: str = ""
+
+    @property
+    def implied_event(self) -> EventKind | None:
+        if self.targets or self.suites:
+            return "manual"
+        return "schedule" if self.cron else "pull-request" if any(self) else None
 
 
 def empty_plan(context: Context, names: Names, scope: Scope) -> Plan:
+    is_tag = context.event_name == "push" and context.ref.startswith("refs/tags/")
     return Plan(
         config=names.config,
         scope=scope,
-        event=_EVENTS.get(context.event_name),
+        event="tag" if is_tag else _EVENTS.get(context.event_name),
         commits=list(dict.fromkeys(filter(None, [context.head.sha, current_commit()]))),
         pull=context.pull_number,
         base_branch=context.base_branch if context.pull_number else "",
@@ -110,11 +131,19 @@ class Planner:
                 "Trigger the workflow with `pull_request`.",
             )
         plan = self._plan
-        plan.event = supposing.event or plan.event or ("pull-request" if any(supposing) else None)
+        plan.event = supposing.event or plan.event or supposing.implied_event
         plan.config_digest = hashlib.sha256(msgspec.json.encode(self._config, order="sorted")).hexdigest()
         plan.definitions = suite_digests(self._config)
         self._check_base()
         facts = self._facts(supposing)
+        if facts.only or facts.only_suites:
+            check_picks(self._config, facts)
+            plan.part = "partial"
+        if plan.event == "schedule":
+            plan.scheduled = scheduled_work(self._config, facts.cron)
+            is_all = all(set(lines) == set(self._config.cron_lines) for lines in self._schedules())
+            plan.part = "" if is_all else facts.cron
+        plan.draft = facts.draft and waits_until_ready(self._config, facts)
         plan.jobs = select(self._config, facts)
         if plan.pull:
             covered = (name for name, t in self._config.targets.items() if plan.covers(t.required))
@@ -138,9 +167,9 @@ class Planner:
                 self.timings = baseline.timings if baseline else self.timings
 
     def keep_earlier_results(self) -> list[JobResult]:
-        """A label or an edit starts a run for a commit that has had one. Its results stand, red or green."""
+        """Some events start a run for a commit that has had one. Its results stand, red or green."""
         context = self._context
-        if context.event.action not in ("labeled", "edited") or context.run_attempt > 1:
+        if context.event.action not in ("labeled", "edited", "ready_for_review") or context.run_attempt > 1:
             return []
         rows = self._history.rows_to_keep(self._plan)
         for job in self._plan.jobs:
@@ -184,6 +213,7 @@ class Planner:
         pulls = [self._pull, self._context.event.pull_request if unread else None]
         labels = [label.name for pull in pulls if pull for label in pull.labels]
         changed, unsure = self._changed(supposing.changed)
+        targets = picked(self._input("targets", supposing.targets), self._config.targets, "target")
         return Facts(
             event=self._plan.event,
             changed=changed,
@@ -191,8 +221,11 @@ class Planner:
             labels=frozenset(label.lower() for label in (*labels, *supposing.labels)),
             outsider=self._context.outsider,
             approved=approvals(self._statuses, self._names.name),
-            only=self._named_by_hand(),
-            disabled=_listed(os.environ.get(SWITCH, "")),
+            draft=supposing.draft or self._is_draft(),
+            cron=self._cron(supposing.cron),
+            only=frozenset(map(str.lower, targets)),
+            only_suites=picked(self._input("suites", supposing.suites), self._config.suites, "suite"),
+            disabled=self._disabled(),
             offline=self._offline(),
             failed={name.lower(): suites for name, suites in failed.items()},
         )
@@ -200,7 +233,7 @@ class Planner:
     def _changed(self, changed: list[str] | None) -> tuple[list[str] | None, str]:
         if not any(when.paths or when.paths_ignore for when in conditions(self._config)):
             return None, ""
-        if self._plan.event in ("schedule", "manual"):
+        if self._plan.event in ("schedule", "manual", "tag"):
             return None, f"a {self._plan.event} run has no changed files to go by"
         if changed is None:
             changed = changes.changed_in_checkout(self._context)
@@ -213,11 +246,45 @@ class Planner:
         touched = sorted(own.intersection(changed))
         return (None, f"`{touched[-1]}` changed, so everything runs") if touched else (changed, "")
 
-    def _named_by_hand(self) -> frozenset[str]:
-        named = _listed(self._context.input("targets") if self._plan.event == "manual" else "")
-        for name in sorted(named - {target.lower() for target in self._config.targets}):
-            raise UsageError(f"There is no target '{name}'.", suggest(name, self._config.targets))
-        return named
+    def _input(self, name: str, supposed: str) -> str:
+        return supposed or (self._context.input(name) if self._plan.event == "manual" else "")
+
+    def _is_draft(self) -> bool:
+        """Work is left out of a draft only where its green gate cannot pass for the required check."""
+        if not (self._pull and self._pull.draft) or all(when.drafts for when in conditions(self._config)):
+            return False
+        if os.environ.get(DRAFT_GATE) != "true":
+            advice = "Run `accelci init`, or see the action's `draft-gate` input."
+            self._plan.notes.append(
+                f"This draft runs everything, as its gate has the required name. {advice}"
+            )
+            return False
+        return True
+
+    def _cron(self, supposed: str) -> str:
+        """The config's line that started the run. Empty if it has no such line, and then everything runs."""
+        line, known = " ".join((supposed or self._context.event.schedule).split()), self._config.cron_lines
+        if not line or line in known:
+            return line
+        if supposed:
+            raise UsageError(f"The config has no cron line '{line}'.", suggest(line, known))
+        if known:
+            self._plan.notes.append(
+                f"The config has no cron line `{line}`, so no `schedule` limits this run."
+            )
+        return ""
+
+    def _schedules(self) -> Iterator[list[str]]:
+        config = self._config
+        return (config.schedule_of(target, suite) for target in config.targets for suite in config.suites)
+
+    def _disabled(self) -> frozenset[str]:
+        named = frozenset(listed(os.environ.get(SWITCH, "").lower()))
+        for name in sorted(named.difference(map(str.lower, self._config.targets))):
+            cause = f"The variable `{SWITCH}` names `{name}`, which is no target of {self._plan.config}."
+            self._plan.notes.append(f"{cause} {suggest(name, self._config.targets)}")
+        # A fork's run gets no variables, so the command that approves it records them.
+        return named or switched_off(self._statuses if self._context.outsider else {}, self._names.name)
 
     def _offline(self) -> frozenset[str]:
         fixed = {name: t for name, t in self._config.targets.items() if not is_hosted(t) and not t.autoscaled}
@@ -238,7 +305,3 @@ class Planner:
             yield
         except AccelciError as error:
             self._plan.notes.append(f"{consequence}: {error.cause}")
-
-
-def _listed(text: str) -> frozenset[str]:
-    return frozenset(re.findall(r"[\w.+-]+", text.lower()))

@@ -1,6 +1,7 @@
 """`/accelci run` and `/accelci rerun`. They record an approval and re-run; they never touch the change."""
 
 import contextlib
+import os
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,9 +12,11 @@ from accelci.errors import UsageError, suggest
 from accelci.github.context import Context, Head
 from accelci.github.errors import ApiError
 from accelci.github.payloads import Comment, PullRequest, Run
-from accelci.github.statuses import EVERY_TARGET, record_approval
+from accelci.github.statuses import EVERY_TARGET, record_approval, record_switches
 from accelci.plan.model import Job, JobState, Plan
 from accelci.plan.names import Names
+from accelci.plan.picks import listed
+from accelci.plan.select import SWITCH
 from accelci.report.escaping import prose
 from accelci.steps.remote import Collector, list_runs, wait_for_end
 
@@ -113,12 +116,20 @@ class Responder:
         if any("action_required" in (run.status, run.conclusion) for run in latest):
             raise UsageError("GitHub is holding this commit's workflows.", "Approve them, then ask again.")
         if command.verb == "rerun":
-            restarted = self._rerun_failed(latest)
+            restarted = self._rerun_failed(head, latest)
         else:
             restarted = self._approve(command.words, head, latest, comment.user.login if comment.user else "")
-        if head.repository.lower() != self._context.repository.lower():
+        if self._is_fork(head):
             for run in restarted:
                 self._have_followed(run)
+
+    def _is_fork(self, head: Head) -> bool:
+        return head.repository.lower() != self._context.repository.lower()
+
+    def _pass_on_switches(self, head: Head) -> bool:
+        """Record for a fork which targets are off. Return whether its runs need new plans for that."""
+        off = frozenset(listed(os.environ.get(SWITCH, "").lower()))
+        return self._is_fork(head) and record_switches(self._client, head.sha, self._names.name, off)
 
     def _have_followed(self, run: Run) -> None:
         """A fork's run cannot write the comment, and what GITHUB_TOKEN starts fires no `workflow_run`."""
@@ -140,7 +151,8 @@ class Responder:
         targets = _targets(words, known, head)
         record_approval(self._client, head.sha, self._names.name, targets or [EVERY_TARGET], approver)
         self._say(f"Approved {', '.join(targets) or EVERY_TARGET} for {head.sha}.")
-        concerned = [run for run in runs if _starts_more(plans[run.id], targets)]
+        replan = self._pass_on_switches(head)
+        concerned = [run for run in runs if replan or _starts_more(plans[run.id], targets)]
         for run in concerned:
             self._stop(run)
             self._client.send("POST", f"actions/runs/{run.id}/rerun", repeatable=False)
@@ -158,17 +170,18 @@ class Responder:
         if not wait_for_end(self._context, run.id, _CANCEL_SECONDS):
             raise UsageError("The approval is recorded, but the run does not stop.", "Re-run it once it has.")
 
-    def _rerun_failed(self, runs: list[Run]) -> list[Run]:
+    def _rerun_failed(self, head: Head, runs: list[Run]) -> list[Run]:
         red = [run for run in runs if run.status == "completed" and run.conclusion != "success"]
         if not red:
             raise UsageError("No run of this commit has ended in failure.", "Ask again once one has.")
+        replan = self._pass_on_switches(head)
         for run in red:
             jobs = self._client.items(f"actions/runs/{run.id}/jobs", RunJob, "jobs")
             # If only the gate is red, the cause is in the plan, which must then be made again.
             some = any(
                 j.conclusion not in ("success", "skipped") and not _OWN_JOBS.fullmatch(j.name) for j in jobs
             )
-            endpoint = "rerun-failed-jobs" if some else "rerun"
+            endpoint = "rerun-failed-jobs" if some and not replan else "rerun"
             self._client.send("POST", f"actions/runs/{run.id}/{endpoint}", repeatable=False)
         return red
 

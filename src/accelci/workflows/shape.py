@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from accelci.config.model import Config, Install
+from accelci.config.model import DEFAULT_RETENTION_DAYS, Config, Install
 from accelci.plan.names import Names
 from accelci.plan.select import conditions
 
@@ -21,26 +21,32 @@ class Shape(Struct, kw_only=True):
 
     layout: int = _LAYOUT
     branches: list[str]
+    tags: list[str]
     schedule: list[str]
     on_label: bool
+    on_ready: bool
     secrets: dict[str, bool]  # whether every target gets it
     optional: list[str]
     runs_on: list[str]
     install: Install
     lint: bool
+    retention_days: int | None  # None for the action's default
 
     @classmethod
     def of(cls, config: Config) -> "Shape":
         some = {name: False for target in config.targets.values() for name in target.secrets}
         return cls(
             branches=config.branches,
-            schedule=config.schedule,
+            tags=config.tags,
+            schedule=config.cron_lines,
             on_label=any(when.labels for when in conditions(config)),
+            on_ready=not all(when.drafts for when in conditions(config)),
             secrets=some | dict.fromkeys(config.secrets, True),
             optional=[name for name, target in config.targets.items() if not target.required],
             runs_on=config.control_runs_on,
             install=config.install,
             lint=config.lint.enabled,
+            retention_days=None if config.retention_days == DEFAULT_RETENTION_DAYS else config.retention_days,
         )
 
     @property

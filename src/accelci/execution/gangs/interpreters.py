@@ -30,7 +30,11 @@ def warm_up(request: Request, env: Environment, site: Site = BARE_METAL) -> Zygo
     if request.python and "/" in python:  # so that a `run` suite's python and torchrun are that environment's
         env["PATH"] = os.pathsep.join([str(Path(python).parent), env.get("PATH", os.defpath)])
     backend = request.backend.stack.name
-    suites = [run.config for run in request.suites if not run.config.why_not(backend, request.limit, 0)]
+    suites = [
+        run.config
+        for run in request.suites
+        if not run.config.why_not(request.job.target, backend, request.limit, 0)
+    ]
     with_pytest = any(suite.kind == "pytest" for suite in suites)
     zygotes = Zygotes(site, python, request.backend, env, request.workspace, with_pytest)
     warm = [

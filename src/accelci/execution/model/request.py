@@ -133,7 +133,7 @@ def with_arguments(request: Request, env: Environment) -> list[SuiteRun]:
         suite = run.config
         # A pytest suite may have marked tests that are narrower than its `nproc`.
         narrowest = min(suite.nproc) if suite.kind == "script" else 0
-        is_left_out = suite.why_not(request.backend.stack.name, request.limit, narrowest)
+        is_left_out = suite.why_not(request.job.target, request.backend.stack.name, request.limit, narrowest)
         if run.for_pytest or suite.kind == "run" or is_left_out:
             return run
         directory = request.workspace / suite.working_directory
@@ -187,5 +187,5 @@ def make_request(
         timings=timings,
         definitions={name: digest for name, digest in suite_digests(config).items() if name in wanted},
         selection=Selection(tests, ShardFilter(job.shard, timings, label) if job.shard else None, in_order),
-        known_failures=KnownFailures(target.backend, config.known_failures.get(target.backend, ())),
+        known_failures=KnownFailures.of(config, name, target.backend),
     )

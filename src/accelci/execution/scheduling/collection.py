@@ -39,6 +39,7 @@ class JobFacts(NamedTuple):
     limit: int  # the target's devices
     selection: Selection
     workspace: Path
+    target: str = ""
 
 
 class SuiteCollection:
@@ -51,7 +52,9 @@ class SuiteCollection:
         self._job = job
         self._suite = plan.suite
         config = plan.suite.config
-        self._runs_pytest = config.kind == "pytest" and not config.why_not(job.backend, job.limit, 0)
+        self._runs_pytest = config.kind == "pytest" and not config.why_not(
+            job.target, job.backend, job.limit, 0
+        )
         self._listings: dict[str, dict[str, Item]] = {}  # by digest
         self._views: dict[GangKind, View] = {}
         self._unplaced: list[GangKind] = []
@@ -89,7 +92,7 @@ class SuiteCollection:
         for count in [] if self._runs_pytest else suite.config.nproc or [0]:
             if not self._claim(suite.name, count):
                 continue
-            if reason := suite.config.why_not(job.backend, job.limit, count):
+            if reason := suite.config.why_not(job.target, job.backend, job.limit, count):
                 yield self._case(CaseKind.LAUNCH, suite.name, count, Outcome.NOT_RUN, reason)
             else:
                 yield Test(suite.name, GangKind(suite, role, count), suite.config.timeout)
@@ -284,7 +287,7 @@ class SuiteCollection:
             return
         config, job = self._suite.config, self._job
         limits = (f"runs only on {', '.join(names)}" for names in item.backends if job.backend not in names)
-        if reason := next(limits, "") or config.why_not(job.backend, job.limit, kind.nproc):
+        if reason := next(limits, "") or config.why_not(job.target, job.backend, job.limit, kind.nproc):
             yield self._case(CaseKind.TEST, item.name, kind.nproc, Outcome.NOT_RUN, reason)
             return
         if item.nproc:
