@@ -28,6 +28,19 @@ _TOOLS |= {"hpu": "hl-smi", "musa": "mthreads-gmi"}
 _EXTENSIONS = {"npu": "torch_npu", "mlu": "torch_mlu", "musa": "torch_musa", "hpu": "habana_frameworks.torch"}
 _EXTENSION = "import torch\nimport simulated_torch\n\nsimulated_torch.install(torch)\n"
 _EMULATED = "import sys\nimport simulated_emulator\n\nsimulated_emulator.install(sys.modules[__name__])\n"
+# What `misbehave` can change, with the values of a host that has no such fault.
+_FAULTS = {
+    "collectives": None,  # "absent" from the torch build, "broken", or "hang"
+    "bad_links": [],  # pairs of indexes, over which a collective fails
+    "lingers": 0,  # seconds for which no collective works, after a process that used one skipped atexit
+    "frees_late": 0,  # seconds for which memory from `simulated_runtime.fill` outlasts its process
+    "forks": None,  # "crash", "hang" or "raise": what a device does in a fork of torch's importer
+    "forks_on": None,  # the indexes of the devices that do so; None for all
+    "dead": {},  # by index as a string, "crash", "hang", "raise" or "unseen", whatever the tool says
+    "hidden_import": None,  # "crash": what importing torch does if the mask hides every device
+    "tool_seconds": 0,  # that each call of the tool takes
+    "tool_log": None,  # a file that gets a line for each call
+}
 
 
 class SimulatedHost:
@@ -37,6 +50,7 @@ class SimulatedHost:
         "some MIG" has three slices on its first GPU, two of them in one GPU instance, and then whole GPUs.
     slots: the tool's number for each card, such as Ascend's NPU IDs.
     reads_mask: "import" or "late", when the driver starts. The default is the vendor's.
+        With "import natively", torch's count follows a later mask, while the driver goes on seeing all.
     refuses_fork: once the driver has started, it raises in a forked child.
     starts_on_import: the driver starts when the runtime is imported.
     runtime: False leaves plain CPU torch beside a healthy tool.
@@ -59,7 +73,7 @@ class SimulatedHost:
         runtime=True,
     ):
         model = model or MODELS[backend][0]
-        if model not in MODELS[backend] or reads_mask not in (None, "import", "late"):
+        if model not in MODELS[backend] or reads_mask not in (None, "import", "import natively", "late"):
             raise ValueError(f"{backend} has the models {MODELS[backend]}; reads_mask is import or late")
         self.backend, self.count, self.directory = backend, count, Path(directory).absolute()
         self._bin, self._site = self.directory / "bin", self.directory / "site"
@@ -80,6 +94,8 @@ class SimulatedHost:
             "model": model,
             "devices": devices,
             "tool": None,
+            "holds": [],
+            "faults": _FAULTS,
             "reads_mask": reads_mask or ("import" if backend in _EXTENSIONS else "late"),
             "refuses_fork": refuses_fork,
             "starts_on_import": starts_on_import or backend == "musa",
@@ -135,6 +151,15 @@ class SimulatedHost:
     def break_tool(self, how):
         """One of exit, hang and garbage, or None to mend it."""
         simulated_host.break_tool(how, self._state)
+
+    def misbehave(self, **faults):
+        """Switch on some of `_FAULTS`."""
+        assert faults.keys() <= _FAULTS.keys(), faults
+        simulated_host.misbehave(faults, self._state)
+
+    def leave_memory(self, index, fraction, seconds):
+        """Have a process that has just ended leave memory, which is freed `seconds` after the first look."""
+        simulated_host.hold(index, 2**22 + 1, seconds, fraction, self._state)
 
     def remove(self, index):
         simulated_host.remove(index, self._state)

@@ -1,6 +1,7 @@
 """Puts the product's emulated npu or mlu on a simulated driver, which has the masks, health and faults."""
 
 import os
+import types
 
 import simulated_runtime as driver
 
@@ -30,11 +31,15 @@ def install(extension):
         driver.wait(healthy_index(device))
         synchronize(device)
 
-    devices.visible_devices = lambda vendor, env: driver.peek()
+    devices.visible_devices = lambda vendor, env: driver.counted()
     devices.start, devices.index_of, streams.synchronize = start_driver, healthy_index, wait
     install_emulator(name, extension)
     module = getattr(torch, name)
     module.memory_reserved = module.max_memory_allocated  # as with a caching allocator
+    module.mem_get_info = lambda device=None: driver.memory(healthy_index(device))
+    extension._C = types.SimpleNamespace(_npu_getDeviceCount=lambda: len(driver.visible()))
+    extension._MLUC = types.SimpleNamespace(_mlu_getDeviceCount=lambda: len(driver.visible()))
+    _connect_on_first_call()
     is_available = module.is_available
 
     def is_available_after_start():
@@ -46,3 +51,15 @@ def install(extension):
         module.is_available = is_available_after_start
     if state["starts_on_import"]:
         start_driver()
+
+
+def _connect_on_first_call():
+    from accelci.worker.emulation.collectives import _Backend
+
+    claim = _Backend.claim
+
+    def connect_and_claim(backend, index):
+        driver.connect(backend.name(), backend.size())
+        claim(backend, index)
+
+    _Backend.claim = connect_and_claim

@@ -3,6 +3,7 @@
 simulated-host set-health INDEX sick|warning|ok
 simulated-host occupy INDEX FRACTION [PID]
 simulated-host break-tool [exit|hang|garbage]
+simulated-host break-link INDEX INDEX
 simulated-host remove INDEX
 """
 
@@ -12,6 +13,7 @@ simulated-host remove INDEX
 import fcntl
 import json
 import os
+import time
 
 STATE_FILE = "host.json"
 # Only the tests' image has this file. It lists the GPUs that NVIDIA's hook was asked for.
@@ -23,9 +25,45 @@ def read(path=_HERE):
     with open(path) as file:
         fcntl.flock(file, fcntl.LOCK_SH)
         state = json.load(file)
+    if any(hold["pid"] and not _is_alive(hold["pid"]) for hold in state["holds"]):
+        _edit(path, _orphan_holds)
+        return read(path)
+    state["holds"] = [hold for hold in state["holds"] if hold["pid"] or time.time() < hold["until"]]
+    for device in state["devices"]:
+        device["users"] += [h for h in state["holds"] if h["index"] == device["index"] and h["fraction"]]
     if os.path.exists(CONTAINER_MARK):
         state["devices"] = [device for device in state["devices"] if _handed_over(state, device)]
     return state
+
+
+def _is_alive(pid):
+    try:
+        with open(f"/proc/{pid}/stat") as file:
+            return file.read().rpartition(")")[2].split()[0] != "Z"
+    except (OSError, IndexError):
+        return False
+
+
+def _orphan_holds(state):
+    """The time counts from the first look, so that on a slow machine too that look finds the hold."""
+    state["holds"] = [hold for hold in state["holds"] if hold["pid"] or time.time() < hold["until"]]
+    for hold in state["holds"]:
+        if hold["pid"] and not _is_alive(hold["pid"]):
+            hold.update(pid=None, until=time.time() + hold["seconds"])
+
+
+def hold(index, pid, seconds, fraction=0, path=_HERE):
+    """Hold part of a device's memory, or else its collective library, until `seconds` after `pid` ends."""
+    entry = {"index": index, "pid": pid, "seconds": seconds, "fraction": fraction}
+    _edit(path, lambda state: state["holds"].append(entry))
+
+
+def release_library(pid):
+    _edit(_HERE, lambda s: s.update(holds=[h for h in s["holds"] if h["pid"] != pid or h["fraction"]]))
+
+
+def misbehave(faults, path=_HERE):
+    _edit(path, lambda state: state["faults"].update(faults))
 
 
 def _handed_over(state, device):
@@ -80,12 +118,17 @@ def break_tool(how=None, path=_HERE):
     _edit(path, lambda state: state.update(tool=how))
 
 
+def break_link(a, b, path=_HERE):
+    _edit(path, lambda state: state["faults"]["bad_links"].append([int(a), int(b)]))
+
+
 def remove(index, path=_HERE):
     _edit(path, lambda state: state["devices"].remove(_device(state, index)))
 
 
 def main(arguments):
     commands = {"set-health": set_health, "occupy": occupy, "break-tool": break_tool, "remove": remove}
+    commands["break-link"] = break_link
     if not arguments or arguments[0] not in commands:
         raise SystemExit(__doc__)
     commands[arguments[0]](*arguments[1:])

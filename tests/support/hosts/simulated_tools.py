@@ -13,6 +13,10 @@ MEMORY_MIB = 65536
 
 def main(arguments):
     state = simulated_host.read()
+    if log := state["faults"]["tool_log"]:
+        with open(log, "a") as file:  # noqa: PTH123
+            file.write(" ".join(arguments) + "\n")
+    time.sleep(state["faults"]["tool_seconds"])
     if state["tool"] == "hang":
         time.sleep(600)
     if state["tool"] == "exit":

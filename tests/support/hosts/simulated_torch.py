@@ -21,7 +21,7 @@ def install(torch):
     setattr(torch.version, *{"rocm": ("hip", "6.4.0")}.get(state["backend"], (runtime.type, "12.8")))
     _add_device_module(torch, runtime)
     _add_tensors(torch, runtime)
-    _add_collective(torch.distributed, _COLLECTIVES[state["backend"]])
+    _add_collective(torch.distributed, runtime.collective)
     if state["backend"] == "hpu" and "LOCAL_RANK" in os.environ:
         runtime.current = int(os.environ["LOCAL_RANK"])
     if state["starts_on_import"]:
@@ -34,6 +34,7 @@ class Runtime:
 
     def __init__(self, torch, device_type):
         self.torch, self.type = torch, device_type
+        self.collective = _COLLECTIVES[driver.state()["backend"]]
         self.current = 0
         self.initialized = False
 
@@ -71,6 +72,9 @@ class Runtime:
     def memory_reserved(self, device=None):
         return driver.reserved.get(self.index(device), 0)
 
+    def mem_get_info(self, device=None):
+        return driver.memory(self.usable(device).index)
+
     def get_device_name(self, device=None):
         return f"Simulated {driver.state()['model']}"
 
@@ -99,7 +103,7 @@ def _add_device_module(torch, runtime):
 
     names = ["is_available", "device_count", "is_initialized", "init", "current_device", "set_device"]
     names += ["synchronize", "memory_allocated", "memory_reserved", "get_device_name", "_is_in_bad_fork"]
-    functions = {name: getattr(runtime, name) for name in names}
+    functions = {name: getattr(runtime, name) for name in (*names, "mem_get_info")}
     functions |= dict.fromkeys(["manual_seed", "manual_seed_all", "seed", "seed_all", "empty_cache"], nothing)
     if runtime.type == "hpu":  # torch knows the type, and leaves the module to the extension
         torch._register_device_module("hpu", types.ModuleType("torch.hpu"))
@@ -145,6 +149,8 @@ def _add_tensors(torch, runtime):
 
         @classmethod
         def __torch_function__(cls, func, kinds, args=(), kwargs=None):
+            if getattr(func, "__module__", "") == "torch.distributed.distributed_c10d":
+                driver.connect(runtime.collective, torch.distributed.get_world_size())
             result = super().__torch_function__(func, kinds, args, kwargs)
             if isinstance(result, cls) and result.placed_on is None:
                 result.placed_on = next((a.placed_on for a in args if isinstance(a, cls)), None)
@@ -200,6 +206,8 @@ def _add_collective(dist, name):
         nonlocal in_use
         in_use = backend is None or name in backend
         if in_use:
+            if not driver.has_library():
+                raise RuntimeError(f"Distributed package doesn't have {name.upper()} built in")
             if not driver.visible():
                 raise RuntimeError(f"{name} needs a device, and the driver sees none")
             kwargs.pop("device_id", None)
@@ -211,5 +219,5 @@ def _add_collective(dist, name):
 
     dist.init_process_group = init_process_group
     dist.get_backend = get_backend
-    dist.is_backend_available = lambda backend: backend == name or real_is_available(backend)
-    setattr(dist, f"is_{name}_available", lambda: True)
+    dist.is_backend_available = lambda b: driver.has_library() if b == name else real_is_available(b)
+    setattr(dist, f"is_{name}_available", driver.has_library)
