@@ -58,8 +58,14 @@ class Lender:
         )
         return self._started[-1]
 
+    def start(self, *arguments):
+        return self._start([*ACCELCI, *arguments], None, stdout=subprocess.PIPE)
+
+    def held(self):
+        return [d["id"] for d in json.loads(self.accelci("devices", "--json")[1]) if d["held_by"]]
+
     def accelci(self, *arguments):
-        process = self._start([*ACCELCI, *arguments], None, stdout=subprocess.PIPE)
+        process = self.start(*arguments)
         output = process.communicate(timeout=60)[0]
         assert "Traceback" not in output, output
         return process.returncode, output

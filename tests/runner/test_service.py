@@ -26,10 +26,6 @@ def host(lender, docker_engine):
     wait_until(lambda: not docker_engine.containers())
 
 
-def held(lender):
-    return [d["id"] for d in json.loads(lender.accelci("devices", "--json")[1]) if d["held_by"]]
-
-
 def gated(lender):
     """A job that has started, and the file that lets it end."""
     gate = lender.directory / "shared" / f"gate-{len(lender.github.done)}"
@@ -86,14 +82,14 @@ def test_fifty_jobs_on_two_slots_survive_every_kind_of_trouble(host, docker_engi
     assert len(github.done) == len({job.runner["name"] for job in github.done}) == 50
     assert all(len(job.devices) == 4 for job in github.done)
     assert not any(fault.times for fault in github._faults)
-    assert (docker_engine.containers(), held(host)) == ([], [])
+    assert (docker_engine.containers(), host.held()) == ([], [])
 
 
 def test_a_job_gets_a_clean_container_with_its_devices_and_no_credential(host, docker_engine):
     host.env["GITHUB_TOKEN"] = TOKEN
     host.serve("--slots", "2", "--label", "Lab-3", "--mount", "wheels:/cache")
     host.wait(lambda: host.online() == HALVES)
-    assert held(host) == [str(n) for n in range(8)]
+    assert host.held() == [str(n) for n in range(8)]
     for container in docker_engine.containers():
         assert not container.attrs["HostConfig"]["Privileged"]
         assert TOKEN not in json.dumps(container.attrs) and "JITCONFIG=e" not in json.dumps(container.attrs)
@@ -166,9 +162,9 @@ def test_after_sigkill_the_lease_lasts_until_the_job_is_gone(host, docker_engine
     container.pause()  # a job that is slow to die
     host.service.kill()
     host.service.wait()
-    assert len(held(host)) == 8
+    assert len(host.held()) == 8
     container.unpause()
-    wait_until(lambda: not docker_engine.containers() and not held(host))
+    wait_until(lambda: not docker_engine.containers() and not host.held())
 
 
 def test_only_its_own_stale_registrations_are_removed(host):

@@ -18,7 +18,6 @@ from accelci.errors import ExitCode, UsageError, os_fault, suggest
 from accelci.runner import arc, layout, systemd
 from accelci.runner.api import Api, read_credential
 from accelci.runner.scope import Scope
-from accelci.runner.service import Service
 from accelci.runner.settings import CHECK_SECONDS, Settings, default_state_dir, read_settings
 from accelci.runner.setup import Setup, check_github
 from accelci.runner.state import ServiceStatus, StateDirectory
@@ -104,10 +103,12 @@ def check(url: str, token_file: str | None, app_id: str, app_key: str | None, gr
 @click.option("--settings", "saved", type=Path, metavar="FILE", help="Take everything from `install`'s file.")
 def serve(url: str | None, saved: Path | None, **options: Any) -> None:
     """Serve runners to URL (OWNER/REPO or ORG), in the foreground."""
+    from accelci.runner import service
+
     if bool(url) == bool(saved):
         raise UsageError("Say what to serve.", "Give either OWNER/REPO, ORG or --settings.")
     settings = read_settings(saved) if saved else _settings(str(url), **options)[1]
-    Service(_setup(settings)).run()
+    service.serve(_setup(settings))
 
 
 @command.command()

@@ -44,7 +44,8 @@ def _pull(client: "DockerClient", image: str) -> Iterator[dict[str, Any]]:
         try:
             for event in client.api.pull(image, stream=True, decode=True):
                 # Once a pull has begun, the engine reports its failure as one more event.
-                events.put(DockerException(event["error"]) if "error" in event else event)
+                failure = _failure(event)
+                events.put(DockerException(failure) if failure else event)
             events.put(None)
         except Exception as error:
             events.put(error)
@@ -57,6 +58,14 @@ def _pull(client: "DockerClient", image: str) -> Iterator[dict[str, Any]]:
             yield event
     except queue.Empty:
         raise DockerException(f"nothing arrived for {_STALL_SECONDS:g} s") from None
+
+
+def _failure(event: dict[str, Any]) -> str:
+    """Return the error that a pull's event reports, if any. Docker's API deprecates `error`."""
+    detail = event.get("errorDetail")
+    if detail is None:
+        return str(event.get("error") or "")
+    return str(detail.get("message") or event.get("error") or f"the engine reports the error {detail}")
 
 
 def progress(events: Iterable[dict[str, Any]], clock: Callable[[], float]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """GitHub's REST API, with bounded retries."""
 
 import itertools
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -24,16 +25,32 @@ _HEADERS = {
 }
 
 
+class RateLimit:
+    """When GitHub takes a credential's requests again. Clients that share one all wait for that."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._until = 0.0
+
+    def impose(self, seconds: float) -> None:
+        with self._lock:
+            self._until = max(self._until, time.monotonic() + seconds)
+
+    def seconds_left(self) -> float:
+        return max(self._until - time.monotonic(), 0)
+
+
 class Client:
     """Sends one token's requests, and owns their budget for waiting between tries.
 
     Paths are below the repository, unless they start with a slash.
     """
 
-    def __init__(self, api_url: str, repository: str, token: str) -> None:
+    def __init__(self, api_url: str, repository: str, token: str, shared: RateLimit | None = None) -> None:
         self.repository = repository
         self._api_url = api_url
         self._token = token
+        self._shared = shared
         self._waited = 0.0
         self._session = requests.Session()
         self._session.headers.update(_HEADERS)
@@ -78,6 +95,13 @@ class Client:
         time.sleep(seconds)
         return True
 
+    def _respect_shared_limit(self) -> None:
+        while self._shared and (seconds := self._shared.seconds_left()):
+            if not self.pause(seconds):
+                error = ApiError(f"GitHub's rate limit lasts for another {seconds:.0f} s.", 429)
+                error.rate_limited = True
+                raise error
+
     def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._token}"
         return request
@@ -86,6 +110,7 @@ class Client:
         url = self._api_url + (path if path.startswith("/") else f"/repos/{self.repository}/{path}")
         for attempt in range(ATTEMPTS):
             wait = None
+            self._respect_shared_limit()
             try:
                 response = self._session.request(method, url, timeout=_TIMEOUT, **options)
                 if response.ok:
@@ -94,6 +119,8 @@ class Client:
                 error = ApiError(f"GitHub answered {method} {path} with {answer}.", response.status_code)
                 wait = _rate_limit_wait(response, attempt)
                 error.rate_limited = wait is not None
+                if wait and self._shared:
+                    self._shared.impose(wait)
             except requests.RequestException as cause:
                 error = ApiError(f"GitHub did not answer {method} {path}: {type(cause).__name__}.")
             if error.unsure and repeatable:

@@ -1,6 +1,7 @@
 """GitHub's runner endpoints, as a token or as an App."""
 
 import re
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from accelci.errors import UsageError
-from accelci.github.client import Client
+from accelci.github.client import Client, RateLimit
 from accelci.github.errors import ApiError
 from accelci.runner.scope import Scope
 
@@ -73,9 +74,9 @@ def read_credential(path: str) -> str:
 
 
 class Api:
-    """Calls GitHub's runner endpoints for one scope, and owns the credential.
+    """Calls GitHub's runner endpoints for one scope, and owns the credential and its rate limit.
 
-    `secret` is a token, or with `app_id` the App's private key.
+    `secret` is a token, or with `app_id` the App's private key. Several threads may call at once.
     """
 
     def __init__(self, scope: Scope, secret: str, app_id: str = "") -> None:
@@ -86,7 +87,9 @@ class Api:
             )
         self.scope = scope
         self.secret = secret
+        self.rate_limit = RateLimit()
         self._app_id = app_id
+        self._signing_in = threading.Lock()
         self._app_token = ("", 0.0)
         self._runners = f"{scope.path}/actions/runners"
 
@@ -109,6 +112,11 @@ class Api:
                 f"Make a new one with {self._permission}.",
             ) from error
 
+    def check_permission(self) -> None:
+        """Raise unless the credential may see the runners."""
+        with self._managing() as client:
+            client.get(self._runners, dict[str, object], per_page=1)
+
     def registrations(self) -> list[Registration]:
         with self._managing() as client:
             return list(client.items(self._runners, Registration, "runners"))
@@ -130,6 +138,10 @@ class Api:
                     raise
                 return Removal.GONE if error.status == 404 else Removal.BUSY
         return Removal.REMOVED
+
+    def remove_all(self, registrations: Sequence[Registration]) -> list[Registration]:
+        """Remove these runners. Return those that GitHub still takes for busy."""
+        return [each for each in registrations if self.remove(each) is Removal.BUSY]
 
     def downloads(self) -> list[Download]:
         with self._managing() as client:
@@ -154,11 +166,17 @@ class Api:
                 ) from error
 
     def _client(self, token: str) -> Client:
-        return Client(self.scope.api_url, self.scope.name, token)
+        return Client(self.scope.api_url, self.scope.name, token, self.rate_limit)
 
     def _installation_token(self) -> str:
-        if time.time() < self._app_token[1]:
-            return self._app_token[0]
+        with self._signing_in:
+            token, good_until = self._app_token
+            if time.time() >= good_until:
+                token = self._sign_in()
+                self._app_token = (token, time.time() + _APP_TOKEN_SECONDS)
+            return token
+
+    def _sign_in(self) -> str:
         app = self._client(self._signed_claim())
         try:
             installation = app.get(f"{self.scope.path}/installation", _Installation)
@@ -170,11 +188,7 @@ class Api:
                 f"Install it there, with {self._permission}.",
             ) from error
         path = f"/app/installations/{installation.id}/access_tokens"
-        self._app_token = (
-            app.post(path, None, _Token, repeatable=True).token,
-            time.time() + _APP_TOKEN_SECONDS,
-        )
-        return self._app_token[0]
+        return app.post(path, None, _Token, repeatable=True).token
 
     def _signed_claim(self) -> str:
         if not (find_spec("jwt") and find_spec("cryptography")):

@@ -62,7 +62,6 @@ class Containers:
                 "Unset DOCKER_HOST, or name a socket.",
             )
         self._client = containers.connect(env)
-        self._say: Callable[[str], None] = lambda text: None
 
     @property
     def _labels(self) -> dict[str, str]:
@@ -82,9 +81,13 @@ class Containers:
                     "Mount it elsewhere, and name that place with --env TMPDIR=PATH.",
                 )
 
+    def provide(self, say: Callable[[str], None]) -> None:
+        containers.ensure_image(self._client, self._settings.image, say)
+        containers.prepare_volumes(self._client, self._settings.image, self._mounts, labels=self._labels)
+
     def prepare(self, say: Callable[[str], None]) -> None:
-        self._say, image = say, self._settings.image
-        containers.ensure_image(self._client, image, say)
+        self.provide(say)
+        image = self._settings.image
         needs = [names for names in (("bash",), ("python3", "python"), self._backend.tools) if names]
         command = ["sh", "-c", _PROBE, "sh", "sh", *(name for names in needs for name in names)]
         with containers.engine_errors(f"start {image}"):
@@ -107,8 +110,6 @@ class Containers:
             )
 
     def start(self, name: str, program: Path, lease: Lease) -> Sandbox:
-        containers.ensure_image(self._client, self._settings.image, self._say)
-        containers.prepare_volumes(self._client, self._settings.image, self._mounts, labels=self._labels)
         with containers.engine_errors("start a runner's container"), contextlib.ExitStack() as on_failure:
             container = self._create(
                 [*LAUNCH, _PROGRAM, _FOLDER],

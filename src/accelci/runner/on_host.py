@@ -44,9 +44,12 @@ class HostUser:
                 "Name a user other than root, and keep the file for root alone (chmod 600).",
             )
 
-    def prepare(self, say: Callable[[str], None]) -> None:
+    def provide(self, say: Callable[[str], None]) -> None:
         self._state.jobs.mkdir(exist_ok=True)
         self._state.jobs.chmod(0o755)
+
+    def prepare(self, say: Callable[[str], None]) -> None:
+        self.provide(say)
         # GitHub's runner refuses to start unless it can list every folder above its own.
         folders = (self._state.jobs, *self._state.jobs.parents)
         if not all(self._may(test, str(folder)) for folder in folders for test in ("-x", "-r")):
@@ -75,6 +78,7 @@ class HostUser:
             env=changed(env, ours),
             cwd=folder,
             start_new_session=True,
+            umask=0o022,  # ours is 0 while another thread takes a lease
         )
         assert process.stdin and process.stdout
         with process.stdout as output:

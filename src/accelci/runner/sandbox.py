@@ -52,9 +52,9 @@ class Sandbox:
             self._tether.write(f"{jit_config}\n".encode())
             self._tether.flush()
 
-    @property
-    def ended(self) -> bool:
-        return self._tail.poll() is not None
+    def wait(self) -> None:
+        """Block until the runner and all that shares its output have ended."""
+        self._tail.wait()
 
     def stop(self) -> None:
         with contextlib.suppress(ConnectionError):
@@ -78,8 +78,11 @@ class Sandboxes(Protocol):
     def check(self, credential: str) -> None:
         """Raises unless jobs would be kept from the credential. Changes nothing."""
 
+    def provide(self, say: Callable[[str], None]) -> None:
+        """Gets what sandboxes are made from, if the host lacks it. Call before each `start`."""
+
     def prepare(self, say: Callable[[str], None]) -> None:
-        """Gets what sandboxes are made from, and proves that one starts."""
+        """Does as `provide`, and proves that one starts."""
 
     def start(self, name: str, program: Path, lease: Lease) -> Sandbox: ...
 

@@ -1,229 +1,177 @@
-"""The loop that keeps a runner on offer in every fit slot.
+"""The service that keeps a runner on offer in every fit slot.
 
-It has one thread, so a registration is never made while stale ones are being told from live ones.
+Each slot and each periodic check is a task on one event loop, so the state that they share needs no lock.
+Whatever can block (GitHub, the engine, the vendor's tool) runs in a thread, and delays only its own task.
 """
 
-import contextlib
-import math
+import asyncio
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable
 
-from accelci.errors import AccelciError, InfrastructureError, UsageError, os_fault
-from accelci.host.leases import Lease
-from accelci.runner import layout, policy, program
-from accelci.runner.api import Removal
+from accelci.errors import InfrastructureError
+from accelci.runner.audit import Audit
+from accelci.runner.background import Stop, StoppedError, first_of, in_thread, reporting
 from accelci.runner.device_pool import DevicePool
+from accelci.runner.registrations import Registrations
+from accelci.runner.sandbox import Sandboxes
+from accelci.runner.settings import DRAIN_SECONDS
 from accelci.runner.setup import Setup, check_github
-from accelci.runner.slot import Offer, Slot
+from accelci.runner.slot import Offer, Shared, Slot
 from accelci.runner.state import ServiceStatus
 
-DRAIN_SECONDS = 6 * 3600  # a job's default limit
-_TICK_SECONDS = 0.05
-_QUICK_EXIT_SECONDS = 60
-_STOP_SECONDS = 20
-_GIVE_UP_SECONDS = 90
-# In looks at the devices. GitHub is asked less often: all of an organisation's hosts share one rate limit.
-_CHECKS_PER_AUDIT = 20
-_CHECKS_BEFORE_YIELDING = 2
+# How long a stop waits for requests that are under way, and then for the last removals.
+_REQUEST_GRACE_SECONDS = 3
+_TIDY_SECONDS = 20
+# A plan looks for a runner for longer than this, so a shorter wait needs no standby.
+_STANDBY_AFTER_SECONDS = 10
+_STANDBY_POLL_SECONDS = 1.0
+
+
+def serve(setup: Setup) -> None:
+    """Serve until SIGTERM or SIGINT, then let running jobs end. A second signal cancels them."""
+    sandboxes = setup.sandboxes()
+    sandboxes.check(setup.settings.credential)
+    group_id = check_github(setup.api, setup.settings.group)
+
+    async def run() -> None:
+        await Service(setup, sandboxes, group_id).run()
+
+    with setup.state.claim():
+        asyncio.run(run())
+    setup.say("stopped")
 
 
 class Service:
-    """Keeps a runner on offer in each slot. Owns the slots, their device pool and the published status."""
+    """Runs the slots and the periodic checks, and publishes their status."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup, self._settings, self._say = setup, setup.settings, setup.say
-        self._sandboxes = setup.sandboxes()
+    def __init__(self, setup: Setup, sandboxes: Sandboxes, group_id: int) -> None:
+        self._setup, self._settings, self._sandboxes = setup, setup.settings, sandboxes
+        self._stop = Stop(DRAIN_SECONDS)
         self._pool = DevicePool(setup.backend, setup.settings, setup.env)
-        self._slots = [Slot(number) for number in range(1, setup.settings.slots + 1)]
-        self._signals: list[float] = []
-        self._unsafe = ""
-        self._maybe_stale = True
-        self._next_check = 0.0
-        self._next_audit = time.monotonic() + _CHECKS_PER_AUDIT * self._settings.check_seconds
-        self._published: ServiceStatus | None = None
+        self._registrations = Registrations(setup.api, setup.state, setup.say)
+        self._audit = Audit(setup, group_id)
+        self._changed = asyncio.Event()
+        self._shared = Shared(
+            setup, sandboxes, self._pool, self._registrations, self._audit, self._stop, self._changed.set
+        )
+        self._slots = [Slot(number, self._shared) for number in range(1, setup.settings.slots + 1)]
+        self._preparing_since: float | None = time.monotonic()
 
-    def run(self) -> None:
-        """Serves until SIGTERM or SIGINT, then lets running jobs end. A second signal cancels them."""
-        setup = self._setup
-        self._sandboxes.check(self._settings.credential)
-        self._group_id = check_github(setup.api, self._settings.group)
-        with setup.state.claim():
-            self._sandboxes.sweep()
-            self._sandboxes.prepare(self._say)
-            self._program = setup.current_program()
-            for number in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(number, self._on_signal)
-            while not self._signals or (self._offers() and self._cancelling_for() < _GIVE_UP_SECONDS):
-                self._tick()
-                time.sleep(_TICK_SECONDS)
-            with self._surviving():
-                self._remove_stale()
+    async def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop.advance)
+        seconds = self._settings.check_seconds
+        checks = [
+            self._every(seconds, self._check_devices),
+            self._every(seconds, self._renew_leases),
+            self._every(seconds, self._check_github),
+            self._every(seconds, self._registrations.remove_stale),
+            self._every(min(seconds, _STANDBY_POLL_SECONDS), self._stand_by),
+        ]
+        serving = asyncio.create_task(self._serve())
+        await first_of(serving, *checks)
+        for check in checks:
+            if not check.cancel():
+                check.result()  # only a bug ends one
+        await asyncio.wait(checks)
+        await self._tidy()
+        await serving
         if self._offers():
             raise InfrastructureError(
                 "A job does not end, so its devices stay leased.", "Reset them, or reboot the host."
             )
-        self._say("stopped")
 
-    def _on_signal(self, *_: object) -> None:
-        self._signals.append(time.monotonic())
-        self._next_check = 0
+    async def _serve(self) -> None:
+        try:
+            await self._prepare()
+        except StoppedError as error:
+            self._setup.say(str(error))
+            return
+        self._preparing_since = None
+        self._stop.draining.add_done_callback(self._on_drain)
+        publishing = asyncio.create_task(self._publish())
+        await asyncio.gather(*(slot.serve() for slot in self._slots))
+        publishing.cancel()
 
-    def _cancelling_for(self) -> float:
-        """Seconds since running jobs were to be cancelled; negative before that."""
-        if not self._signals:
-            return -math.inf
-        return time.monotonic() - min([self._signals[0] + DRAIN_SECONDS, *self._signals[1:]])
+    def _on_drain(self, _: object) -> None:
+        self._setup.say("stopping once no runner can have a job; a second signal cancels the jobs")
+        self._pool.leave_queue()
+        self._changed.set()
+
+    async def _prepare(self) -> None:
+        """Remove what an earlier life left, get the image and the runner program, and try the image."""
+        stop, sandboxes = self._stop, self._sandboxes
+        await stop.wait_for(in_thread(sandboxes.sweep), "the Docker engine")
+        await self._shared.provide_image()
+        trial = in_thread(sandboxes.prepare, self._setup.say)
+        try:
+            await stop.wait_for(asyncio.create_task(self._audit.fetch_program()), "the runner program")
+        finally:
+            await stop.wait_for(trial, "the image's trial", _REQUEST_GRACE_SECONDS)
+
+    async def _tidy(self) -> None:
+        """Remove the containers and registrations that interrupted calls have left."""
+        tasks: dict[str, asyncio.Future[None]] = {
+            "GitHub": asyncio.create_task(self._registrations.remove_all(_REQUEST_GRACE_SECONDS))
+        }
+        if not self._offers():  # a stuck job's sandbox stays, with its lease
+            tasks["the Docker engine"] = in_thread(self._sandboxes.sweep)
+        await asyncio.wait(tasks.values(), timeout=_TIDY_SECONDS)
+        for what, task in tasks.items():
+            with reporting(self._setup.say):
+                if not task.done():
+                    raise StoppedError(f"Stopped waiting for {what}.", "The next start removes what is left.")
+                task.result()
+
+    def _every(self, seconds: float, check: Callable[[], Awaitable[None]]) -> "asyncio.Task[None]":
+        async def repeat() -> None:
+            while True:
+                with reporting(self._setup.say):
+                    await check()
+                await asyncio.sleep(seconds)
+
+        return asyncio.create_task(repeat())
 
     def _offers(self) -> list[Offer]:
         return [slot.offer for slot in self._slots if slot.offer]
 
-    def _tick(self) -> None:
-        if time.monotonic() >= self._next_check:
-            self._next_check = time.monotonic() + self._settings.check_seconds
-            self._check()
-        for slot in self._slots:
-            if time.monotonic() >= slot.not_before:
-                with self._surviving(slot):
-                    if slot.offer:
-                        self._attend(slot, slot.offer)
-                    if not slot.offer and not self._signals and time.monotonic() >= slot.not_before:
-                        self._fill(slot)
-        with self._surviving():
-            self._publish()
+    async def _check_devices(self) -> None:
+        if not self._stop.draining.done():
+            await self._pool.refresh(since=time.monotonic())
 
-    @contextlib.contextmanager
-    def _surviving(self, slot: Slot | None = None) -> Iterator[None]:
-        """GitHub, the engine and the disk all fail now and then. The service says so and tries again."""
-        try:
-            yield
-        except (AccelciError, OSError) as error:
-            words = str(os_fault(error) if isinstance(error, OSError) else error)
-            if slot:
-                self._note(slot, f"trying again in {slot.back_off(time.monotonic()):g} s: {words}")
-            else:
-                self._say(words)
-
-    def _note(self, slot: Slot, state: str, detail: str = "") -> None:
-        if detail or state != slot.state:
-            self._say(f"slot {slot.number}: {state}{detail}")
-        slot.state = state
-
-    def _check(self) -> None:
-        self._pool.forget()
-        if self._signals:
-            self._pool.leave_queue()
-        elif time.monotonic() >= self._next_audit:
-            with self._surviving():
-                self._audit()
+    async def _renew_leases(self) -> None:
+        """Keep the lock files in place. A slot can idle for weeks, and /tmp is cleaned by age."""
         for offer in self._offers():
-            with self._surviving():
-                self._pool.renew(offer.lease)
-        for slot in self._slots:
-            if slot.offer and not slot.offer.busy and not slot.offer.sandbox.ended:
-                with self._surviving():
-                    self._withdraw_if_needed(slot, slot.offer)
-        if self._maybe_stale:
-            with self._surviving():
-                self._remove_stale()
+            with reporting(self._setup.say):
+                offer.lease.renew()
 
-    def _audit(self) -> None:
-        """Settings on GitHub change, and so does its runner. A failed audit is repeated at the next check."""
-        try:
-            self._group_id, self._unsafe = policy.safe_group_id(self._setup.api, self._settings.group), ""
-        except UsageError as error:
-            self._unsafe = str(error)
+    async def _check_github(self) -> None:
+        serving = not self._preparing_since and not self._stop.draining.done()
+        if serving and await self._audit.run_if_due(lambda: [offer.program for offer in self._offers()]):
+            self._registrations.maybe_stale = True
+            self._changed.set()
+
+    async def _stand_by(self) -> None:
+        """Keep a standby registration while a slot has long been waiting to offer a runner."""
+        waits = [self._preparing_since, *(slot.waiting_since for slot in self._slots)]
+        long_wait = any(since and time.monotonic() - since > _STANDBY_AFTER_SECONDS for since in waits)
+        labels = self._pool.labels() if long_wait else []
+        if not labels or self._audit.unsafe or self._stop.draining.done():
+            self._registrations.drop_standby()
             return
-        self._program = self._setup.current_program()
-        program.prune(self._setup.state.programs, [self._program, *(o.program for o in self._offers())])
-        self._maybe_stale = True
-        self._next_audit = time.monotonic() + _CHECKS_PER_AUDIT * self._settings.check_seconds
-
-    def _remove_stale(self) -> None:
-        self._maybe_stale = bool(self._setup.remove_stale({offer.name for offer in self._offers()}))
-
-    def _withdraw_if_needed(self, slot: Slot, offer: Offer) -> None:
-        reason = (
-            (self._signals and "the service is stopping")
-            or self._unsafe
-            or (offer.program != self._program and "a newer runner is out")
-            or self._pool.objection(offer.lease, _CHECKS_BEFORE_YIELDING * self._settings.check_seconds)
-        )
-        if not reason or not offer.registration:
+        with reporting(self._setup.say):
+            await self._registrations.keep_standby(labels, self._audit.group_id)
             return
-        if self._setup.api.remove(offer.registration) is Removal.BUSY:
-            offer.busy = True
-            self._note(slot, f"finishing its job: {reason}")
-        else:
-            offer.registration = None
-            self._stop(offer)
-            self._note(slot, f"withdrawn: {reason}")
+        await asyncio.sleep(self._settings.check_seconds)  # do not ask a failing GitHub every second
 
-    def _stop(self, offer: Offer) -> None:
-        offer.stopped = offer.stopped or time.monotonic()
-        offer.sandbox.stop()
-
-    def _fill(self, slot: Slot) -> None:
-        purpose = f"runner slot {slot.number} for {self._setup.api.scope.name}"
-        lease = self._unsafe or self._pool.lease([offer.lease for offer in self._offers()], purpose)
-        if not isinstance(lease, Lease):
-            self._note(slot, f"not offered: {lease}")
-            return
-        name = self._setup.state.new_runner_name(slot.number)
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(lease.release)
-            sandbox = self._sandboxes.start(name, self._program, lease)
-            labels = layout.labels(lease.devices, self._settings.labels)
-            slot.offer = offer = Offer(name, labels, lease, sandbox, self._program, time.monotonic())
-            on_failure.pop_all()
-        try:
-            offer.registration, jit_config = self._setup.api.register(name, labels, self._group_id)
-        except AccelciError:
-            self._maybe_stale = True  # GitHub may have made it all the same
-            self._clear(slot, offer)
-            raise
-        sandbox.configure(jit_config)
-        self._note(slot, "serving", f" devices {','.join(device.id for device in lease.devices)} as {name}")
-
-    def _attend(self, slot: Slot, offer: Offer) -> None:
-        now = time.monotonic()
-        if self._cancelling_for() >= 0:
-            self._stop(offer)
-        if offer.sandbox.ended or (offer.stopped and now - offer.stopped > _STOP_SECONDS):
-            last_words = self._clear(slot, offer)
-            if offer.registration:
-                self._account(slot, offer, last_words)
-
-    def _clear(self, slot: Slot, offer: Offer) -> str:
-        self._stop(offer)
-        last_words = offer.sandbox.destroy()
-        offer.lease.release()
-        slot.offer = None
-        self._pool.forget()  # the job may have left a device sick
-        return last_words
-
-    def _account(self, slot: Slot, offer: Offer, last_words: str) -> None:
-        """run.sh exits 0 on most errors. After a whole job it says so, and GitHub soon drops the runner."""
-        assert offer.registration
-        was_stale, self._maybe_stale = self._maybe_stale, True
-        removal = self._setup.api.remove(offer.registration)
-        self._maybe_stale = was_stale or removal is Removal.BUSY
-        now = time.monotonic()
-        if removal is Removal.GONE or offer.sandbox.finished_a_job:
-            slot.jobs, slot.failures = slot.jobs + 1, 0
-            self._note(slot, "finished a job")
-        elif now - offer.started > _QUICK_EXIT_SECONDS or self._signals:
-            slot.failures = 0
-            self._note(slot, f"its runner ended: {last_words}")
-        else:
-            self._next_audit = 0  # an outdated runner exits at once
-            self._note(
-                slot, f"trying again in {slot.back_off(now):g} s: its runner ended early: {last_words}"
+    async def _publish(self) -> None:
+        while True:
+            self._changed.clear()
+            slots = [slot.status() for slot in self._slots]
+            status = ServiceStatus(
+                self._settings.url, self._audit.program.name, self._stop.draining.done(), slots
             )
-
-    def _publish(self) -> None:
-        slots = [slot.status() for slot in self._slots]
-        status = ServiceStatus(self._settings.url, self._program.name, bool(self._signals), slots)
-        if status != self._published:
-            self._published = status
-            self._setup.state.publish(status)
+            with reporting(self._setup.say):
+                self._setup.state.publish(status)
+            await self._changed.wait()

@@ -14,6 +14,7 @@ from accelci.errors import UsageError
 
 STATE_ROOT = "var/lib/accelci"
 CHECK_SECONDS = 30.0
+DRAIN_SECONDS = 6 * 3600  # a job's default limit
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _HOST_VARIABLES = (
     *("PATH", "LD_LIBRARY_PATH", "LANG", "ACCELCI_LOCK_DIR", "ACCELCI_TOOL_TIMEOUT", "DOCKER_HOST"),

@@ -8,7 +8,7 @@ from accelci import backends
 from accelci.backends.model import Environment
 from accelci.errors import UsageError
 from accelci.runner import policy, program
-from accelci.runner.api import Api, Registration, Removal, read_credential
+from accelci.runner.api import Api, read_credential
 from accelci.runner.sandbox import Sandboxes
 from accelci.runner.scope import Scope
 from accelci.runner.settings import Settings
@@ -17,7 +17,7 @@ from accelci.runner.state import StateDirectory
 
 def check_github(api: Api, group: str) -> int:
     """The id of the group to join, if the credential works and forks need approval."""
-    api.registrations()
+    api.check_permission()
     return policy.safe_group_id(api, group)
 
 
@@ -54,7 +54,6 @@ class Setup:
     def current_program(self) -> Path:
         return program.fetch(program.offered(self.api), self.state.programs, self.say)
 
-    def remove_stale(self, live: set[str]) -> list[Registration]:
-        """Removes our registrations that are not `live`. Returns those that GitHub still takes for busy."""
-        stale = [r for r in self.api.registrations() if self.state.owns(r.name) and r.name not in live]
-        return [registration for registration in stale if self.api.remove(registration) is Removal.BUSY]
+    def remove_registrations(self) -> None:
+        """Remove every runner that this service has registered. Call once it has stopped."""
+        self.api.remove_all([r for r in self.api.registrations() if self.state.owns(r.name)])

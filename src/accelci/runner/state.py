@@ -17,6 +17,7 @@ from accelci.files import write_atomically
 from accelci.runner.layout import slug
 
 _CLAIM_TRIES = 20  # `status` holds the lock for an instant
+_MAX_RUNNER_NAME = 64
 
 
 class SlotStatus(Struct):
@@ -48,6 +49,7 @@ class StateDirectory:
         self._lock = directory / "lock"
         self._status = directory / "status.json"
         self._identity = directory / "identity"
+        self._known_identity = ""
 
     def claim(self) -> IO[bytes]:
         """Makes the folder this process's own until the returned file closes."""
@@ -68,10 +70,14 @@ class StateDirectory:
     @property
     def identity(self) -> str:
         """Marks this service's runners and containers. Host names are not unique enough for that."""
-        return self._identity.read_text() if self._identity.exists() else ""
+        if not self._known_identity and self._identity.exists():
+            self._known_identity = self._identity.read_text()
+        return self._known_identity
 
-    def new_runner_name(self, slot: int) -> str:
-        return f"{slug(platform.node().partition('.')[0])[:40]}-{slot}-{self.identity}-{os.urandom(3).hex()}"
+    def new_runner_name(self, role: str) -> str:
+        """Make a name that was never used. `role` is a slot's number, or the mark of a standby."""
+        rest = f"-{role}-{self.identity}-{os.urandom(3).hex()}"
+        return slug(platform.node().partition(".")[0])[: _MAX_RUNNER_NAME - len(rest)] + rest
 
     def owns(self, runner_name: str) -> bool:
         return bool(self.identity) and runner_name.split("-")[-2:-1] == [self.identity]

@@ -15,8 +15,14 @@ from msgspec.structs import replace
 
 from accelci.errors import AccelciError, InfrastructureError, UsageError, suggest
 from accelci.runner import program
-from accelci.runner.service import DRAIN_SECONDS
-from accelci.runner.settings import STATE_ROOT, Settings, default_state_dir, host_variables, read_settings
+from accelci.runner.settings import (
+    DRAIN_SECONDS,
+    STATE_ROOT,
+    Settings,
+    default_state_dir,
+    host_variables,
+    read_settings,
+)
 from accelci.runner.setup import Setup, check_github
 
 ROOT = Path("/")
@@ -151,7 +157,7 @@ class Installation:
             Change("remove what its jobs left", lambda: tidy(lambda: setup.sandboxes().sweep())),
             Change(
                 f"remove its registrations from {setup.settings.url}",
-                lambda: tidy(lambda: setup.remove_stale(set())),
+                lambda: tidy(setup.remove_registrations),
             ),
             Change(f"remove {self._unit_file}", lambda: self._unit_file.unlink(missing_ok=True)),
             _systemctl("daemon-reload"),
