@@ -59,6 +59,22 @@ def test_a_pull_uses_the_hosts_login_and_fails_as_infrastructure(docker_engine, 
     assert said == []
 
 
+@pytest.mark.parametrize(
+    ("event", "cause"),
+    [
+        ({"errorDetail": {"message": "unexpected EOF"}}, "unexpected EOF"),
+        ({"error": "unexpected EOF"}, "unexpected EOF"),
+        ({"errorDetail": {"code": 500}}, "500"),
+    ],
+)
+def test_a_pull_fails_by_either_of_the_engines_error_fields(docker_engine, monkeypatch, event, cause):
+    monkeypatch.setattr(docker_engine.client.api, "pull", lambda *_, **__: [{"status": "Waiting"}, event])
+    said = []
+    with pytest.raises(InfrastructureError, match=f"could not pull absent:1: .*{cause}"):
+        containers.ensure_image(docker_engine.client, "absent:1", said.append)
+    assert said == ["pulling absent:1"]
+
+
 def test_a_pull_that_stalls_is_given_up(docker_engine, monkeypatch):
     monkeypatch.setattr(containers.images, "_STALL_SECONDS", 0.3)
     with (

@@ -1,6 +1,7 @@
 """What the plan job learns from the event, the checkout and the API."""
 
 import json
+import time
 from pathlib import Path
 
 import msgspec
@@ -10,6 +11,7 @@ from support.github.flow import Run, accelci
 from support.results import failed, passed
 from support.tools import git
 
+from accelci.github.runners import standby_mark
 from accelci.job import Shard
 from accelci.shards import ShardFilter
 from accelci.timings import Timings
@@ -89,7 +91,7 @@ def runner(status, *labels):
     return {"status": status, "labels": [{"name": label} for label in ("self-hosted", *labels)]}
 
 
-def test_a_target_with_no_runner_online_is_not_queued(github, repository):
+def test_a_target_with_no_runner_online_is_not_queued(github, repository, waits):
     repo = repository(targets="xpu: {runs-on: scale-set, devices: 2, autoscaled: true}")
     github.runners = {"repo": [runner("offline", "npu")], "org": [runner("online", "CUDA")]}
 
@@ -97,9 +99,37 @@ def test_a_target_with_no_runner_online_is_not_queued(github, repository):
 
     assert (run.targets, run.verdict) == (["cpu", "cuda", "xpu"], 3)
     assert "🔌 accelci: No runner is online for npu" in repo.comment
+    assert sum(waits) == 30
 
 
-def test_runners_that_the_token_cannot_see_are_not_taken_for_offline(github, repository):
+def test_a_one_job_runner_that_is_between_jobs_counts_as_online(github, repository, monkeypatch):
+    repo = repository()
+    github.runners = {"repo": [], "org": [runner("online", "cuda")]}
+    # Its successor registers and connects, while the other target's runner ends its job.
+    later = [{"repo": [runner("offline", "npu")]}, {"repo": [runner("online", "npu")], "org": []}]
+    monkeypatch.setattr("time.sleep", lambda _: github.runners.update(later.pop(0)))
+
+    assert repo.start(events.push_to_pull(github), ACCELCI_RUNNER_TOKEN="admin").targets == ALL
+
+
+@pytest.mark.parametrize(("age", "targets"), [(0, ALL), (601, WITHOUT_NPU), (-86400, WITHOUT_NPU)])
+def test_a_standby_counts_as_online_until_it_expires(github, repository, waits, age, targets):
+    repo = repository()
+    standby = runner("offline", "npu") | {"name": f"lab-{standby_mark(time.time() - age)}-0badcafe-123456"}
+    github.runners = {"repo": [standby], "org": [runner("online", "cuda")]}
+
+    assert repo.start(events.push_to_pull(github), ACCELCI_RUNNER_TOKEN="admin").targets == targets
+
+
+def test_the_plan_does_not_wait_for_a_host_that_it_does_not_need(github, repository, waits):
+    repo = repository(npu="when: {labels: [npu]}")
+    github.runners = {"repo": [], "org": [runner("online", "cuda")]}
+
+    assert repo.start(events.push_to_pull(github), ACCELCI_RUNNER_TOKEN="admin").targets == WITHOUT_NPU
+    assert waits == []
+
+
+def test_runners_that_the_token_cannot_see_are_not_taken_for_offline(github, repository, waits):
     repo = repository()
     github.runners = {"repo": [runner("offline", "npu")], "org": [runner("online", "cuda")]}
     event = events.push_to_pull(github)

@@ -16,7 +16,7 @@ from accelci.github import changes
 from accelci.github.context import Context
 from accelci.github.errors import ApiError
 from accelci.github.payloads import PullRequest
-from accelci.github.runners import read_fleet
+from accelci.github.runners import offline_targets
 from accelci.github.statuses import CommitStatus, approvals, read_statuses, switched_off
 from accelci.github.variables import current_commit
 from accelci.plan.model import Base, JobState, Plan, Scope
@@ -33,6 +33,7 @@ from accelci.plan.select import (
     waits_until_ready,
 )
 from accelci.report.signals import target_context
+from accelci.report.verdict import Row
 from accelci.results import JobResult
 from accelci.steps.freshness import pull_changes
 from accelci.steps.history import History, read_history
@@ -145,6 +146,8 @@ class Planner:
             plan.part = "" if is_all else facts.cron
         plan.draft = facts.draft and waits_until_ready(self._config, facts)
         plan.jobs = select(self._config, facts)
+        if offline := self._offline():
+            plan.jobs = select(self._config, msgspec.structs.replace(facts, offline=offline))
         if plan.pull:
             covered = (name for name, t in self._config.targets.items() if plan.covers(t.required))
             plan.awaited_labels = awaited_labels(self._config, facts, covered)
@@ -168,15 +171,18 @@ class Planner:
 
     def keep_earlier_results(self) -> list[JobResult]:
         """Some events start a run for a commit that has had one. Its results stand, red or green."""
-        context = self._context
-        if context.event.action not in ("labeled", "edited", "ready_for_review") or context.run_attempt > 1:
-            return []
-        rows = self._history.rows_to_keep(self._plan)
+        rows = self._rows_to_keep()
         for job in self._plan.jobs:
             if job.id in rows:
                 job.state, job.reason = JobState.KEPT, "this commit has its result"
                 job.kept_from = rows[job.id].run_id
         return [result for row in rows.values() for result in row.results]
+
+    def _rows_to_keep(self) -> dict[str, Row]:
+        context = self._context
+        if context.event.action not in ("labeled", "edited", "ready_for_review") or context.run_attempt > 1:
+            return {}
+        return self._history.rows_to_keep(self._plan)
 
     def _check_base(self) -> None:
         """Refuse to test the change against a base branch that it has left."""
@@ -226,7 +232,6 @@ class Planner:
             only=frozenset(map(str.lower, targets)),
             only_suites=picked(self._input("suites", supposing.suites), self._config.suites, "suite"),
             disabled=self._disabled(),
-            offline=self._offline(),
             failed={name.lower(): suites for name, suites in failed.items()},
         )
 
@@ -287,16 +292,20 @@ class Planner:
         return named or switched_off(self._statuses if self._context.outsider else {}, self._names.name)
 
     def _offline(self) -> frozenset[str]:
-        fixed = {name: t for name, t in self._config.targets.items() if not is_hosted(t) and not t.autoscaled}
-        client = self._context.client(RUNNER_TOKEN) if fixed else None
+        """Targets that this run needs and that have no runner. Finding one takes half a minute."""
+        plan, targets, kept = self._plan, self._config.targets, self._rows_to_keep()
+        needed = {
+            job.target: targets[job.target]
+            for job in plan.jobs
+            if job.state is JobState.RUN and plan.covers(job.required) and job.id not in kept
+        }
+        labels = {name: t.runs_on for name, t in needed.items() if not is_hosted(t) and not t.autoscaled}
+        client = self._context.client(RUNNER_TOKEN) if labels else None
         repository = self._context.event.repository
         if client:
             with self._or_note("It is not known which runners are online"):
                 personal = repository and repository.owner and repository.owner.type == "User"
-                fleet = read_fleet(client, in_organisation=not personal)
-                return frozenset(
-                    name.lower() for name, target in fixed.items() if fleet.offline(target.runs_on)
-                )
+                return frozenset(map(str.lower, offline_targets(client, not personal, labels)))
         return frozenset()
 
     @contextlib.contextmanager
