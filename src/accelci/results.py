@@ -51,6 +51,10 @@ class CaseKind(Enum):
     COLLECTION = "collection"  # a file or folder that failed or skipped itself on import
     SESSION = "session"  # the test runner around the tests: its start-up, teardown, hooks and reports
     SETUP = "setup"  # the config's `setup`
+    STEP = "step"  # one of the config's `steps`
+
+
+_AROUND_TESTS = (CaseKind.SESSION, CaseKind.SETUP, CaseKind.STEP)
 
 
 class Verdict(Enum):
@@ -147,7 +151,7 @@ class Case(Record, kw_only=True):
     @property
     def was_collected(self) -> bool:
         """Whether it counts in its suite's `Collected`. Other cases arise only as the tests run."""
-        return not self.imported and self.kind is not CaseKind.SESSION and self.kind is not CaseKind.SETUP
+        return not self.imported and self.kind not in _AROUND_TESTS
 
     @property
     def duration(self) -> float:

@@ -5,6 +5,7 @@ from pathlib import Path
 from accelci.config.checks import complete
 from accelci.config.document import MAX_BYTES, Document
 from accelci.config.model import Config, Suite, Target
+from accelci.config.step_checks import check_workflow_settings
 from accelci.errors import UsageError
 
 __all__ = ["Config", "Suite", "Target", "load_config", "parse_config"]
@@ -14,6 +15,7 @@ def parse_config(data: bytes, path: Path) -> Config:
     document = Document(path, data)
     config = document.read(Config)
     complete(config, document)
+    check_workflow_settings(config, document)
     return config
 
 

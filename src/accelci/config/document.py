@@ -13,6 +13,7 @@ import msgspec
 import yaml
 from msgspec import inspect as types
 
+from accelci.config.workflow_syntax import counterpart, for_another_shape
 from accelci.errors import UsageError, suggest
 
 MAX_BYTES = 2**20
@@ -107,7 +108,9 @@ class Document:
                 items = [self._value(item, wanted.item_type, (*at, n)) for n, item in enumerate(nodes)]
                 return self._not_empty(items, wanted.min_length, at)
         if not isinstance(node, yaml.ScalarNode):
-            self.fail(at, "expected a single value.", "If it is text, put it in quotes.")
+            self.fail(
+                at, "expected a single value.", for_another_shape(at) or "If it is text, put it in quotes."
+            )
         return self._scalar(node.value, wanted, at)
 
     def _not_empty(self, items: T, min_length: int | None, at: Location) -> T:
@@ -161,7 +164,8 @@ class Document:
             if name.startswith("x-"):  # a place for anchors
                 continue
             if name not in fields:
-                self.fail((*at, name), f"unknown key '{key.value}'.", suggest(name, fields))
+                fix = counterpart(name, at) or suggest(name, fields)
+                self.fail((*at, name), f"unknown key '{key.value}'.", fix)
             values[name] = self._value(value, fields[name].type, (*at, name))
         for name, field in fields.items():
             if field.required and name not in values:
@@ -175,7 +179,8 @@ class Document:
         if _is_null(node):
             return {}
         if not isinstance(node, yaml.MappingNode):
-            self.fail(at, "expected `key: value` entries.", "Check the indentation and the colons.")
+            fix = for_another_shape(at) or "Check the indentation and the colons."
+            self.fail(at, "expected `key: value` entries.", fix)
         if depth > MAX_DEPTH:
             self.fail(at, f"merges nest deeper than the limit of {MAX_DEPTH}.", "Use fewer anchors.")
         merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from accelci.config.lint import Lint
+from accelci.config.steps import Steps
 
 MAX_DEVICES = 64
 DEFAULT_TIMEOUT = 600.0
@@ -96,6 +97,7 @@ class Target(Section, kw_only=True):
     schedule: Schedule = []
     secrets: Secrets = []
     install: Install | None = None
+    steps: Steps | None = None
 
 
 class Suite(Section, kw_only=True):
@@ -177,6 +179,8 @@ class Config(Section, kw_only=True):
     checkout: Checkout = field(default_factory=Checkout)
     secrets: Secrets = []
     install: Install = field(default_factory=Install)
+    steps: Steps = field(default_factory=Steps)
+    pip_cache: Annotated[bool, Meta(description="Whether hosted jobs cache pip's downloads.")] = True
     lint: Lint = field(default_factory=Lint)
     control_runs_on: Annotated[
         list[Text], Meta(min_length=1, description="Runner labels for the jobs that plan and report.")
@@ -191,3 +195,6 @@ class Config(Section, kw_only=True):
     def schedule_of(self, target: str, suite: str) -> list[str]:
         """The cron lines that run this suite on this target."""
         return self.suites[suite].schedule or self.targets[target].schedule or self.schedule
+
+    def steps_of(self, target: Target) -> Steps:
+        return self.steps.around(target.steps)

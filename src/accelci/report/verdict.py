@@ -231,9 +231,9 @@ class _Assessor:
         explained = {"plan"} if plan and plan.error else set()
         if any(finding.blocks for finding in self._evidence.findings or []):
             explained.add("lint")
-        if {status for status in statuses if status.exit_code} - {JobStatus.WAITING, JobStatus.OFFLINE}:
-            explained |= {"test", "workflow"}
         needs = self._required_needs()
+        if {status for status in statuses if status.exit_code} - {JobStatus.WAITING, JobStatus.OFFLINE}:
+            explained |= {"test", "workflow", *(job for job in needs if job.startswith("test-"))}
         if plan and plan.covers(required=True) and needs.get("workflow") == "cancelled":
             explained.add("workflow")  # if every job reported, only its turn to write was dropped
         return {job: needs[job] for job in sorted(needs.keys() - explained) if needs[job] not in _ENDED_WELL}

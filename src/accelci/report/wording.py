@@ -10,7 +10,7 @@ from accelci.plan.names import DEFAULT_CONFIG
 from accelci.report.text import name_ranks, reproduce_command
 from accelci.report.triage import Cause, Hit, Triage, listing
 from accelci.report.verdict import JobStatus, Report, Row
-from accelci.results import FAILING, Outcome
+from accelci.results import FAILING, CaseKind, Outcome
 
 ICONS = {
     JobStatus.FAILED: "❌",
@@ -154,7 +154,8 @@ def where(hit: Hit) -> str:
 
 
 def reproduce(hit: Hit, config: str) -> str:
-    if not hit.job.backend:  # a plain JUnit file, whose command we do not know
+    # We do not know a plain JUnit file's command, and only a workflow can run a step.
+    if not hit.job.backend or hit.case.kind is CaseKind.STEP:
         return ""
     case = replace(hit.case, name=hit.case.suite) if hit.case.imported else hit.case
     command = reproduce_command(hit.job.target, case, hit.job.emulated)
