@@ -121,11 +121,15 @@ runs:
         INPUT_ACCELCI: ${{ steps.tool.outputs.accelci }}
         INPUT_FOLDER: ${{ steps.tool.outputs.folder }}
         INPUT_CONFIG: ${{ inputs.config }}
-        INPUT_WHICH: ${{ fromJSON(inputs.job).id && format('--job={0}', inputs.job) || format('--target={0}', inputs.target) }}
+        INPUT_WHICH: ${{ fromJSON(inputs.job).id && '--job=-' || format('--target={0}', inputs.target) }}
       # A cancel signals only the step's first process.
-      run: >-
-        exec "$INPUT_ACCELCI" run -c "$INPUT_CONFIG" "$INPUT_WHICH" --setup
-        --timings "$INPUT_FOLDER/in/timings.json" --out "$INPUT_FOLDER/out"
+      # `job` and `needs` grow with the config, and Linux allows 128 KiB in a variable, so they go to stdin.
+      # The shell expands nothing in a quoted here-document, and no line that toJSON writes can end it.
+      run: | # zizmor: ignore[template-injection]
+        exec "$INPUT_ACCELCI" run -c "$INPUT_CONFIG" "$INPUT_WHICH" --setup \
+          --timings "$INPUT_FOLDER/in/timings.json" --out "$INPUT_FOLDER/out" <<'END_OF_JSON'
+        ${{ toJSON(fromJSON(inputs.job)) }}
+        END_OF_JSON
 
     - name: Take secrets out of the results
       id: redact
@@ -162,9 +166,11 @@ runs:
         INPUT_ACCELCI: ${{ steps.tool.outputs.accelci }}
         INPUT_FOLDER: ${{ steps.tool.outputs.folder }}
         INPUT_CONFIG: ${{ inputs.config }}
-        INPUT_NEEDS: ${{ inputs.needs }}
         GITHUB_TOKEN: ${{ inputs.token }}
-      run: exec "$INPUT_ACCELCI" gate "$INPUT_FOLDER/in" -c "$INPUT_CONFIG" --needs "$INPUT_NEEDS"
+      run: | # zizmor: ignore[template-injection]
+        exec "$INPUT_ACCELCI" gate "$INPUT_FOLDER/in" -c "$INPUT_CONFIG" --needs - <<'END_OF_JSON'
+        ${{ toJSON(fromJSON(inputs.needs || '{}')) }}
+        END_OF_JSON
 
     - name: Report
       id: report
@@ -174,15 +180,16 @@ runs:
         INPUT_ACCELCI: ${{ steps.tool.outputs.accelci }}
         INPUT_FOLDER: ${{ steps.tool.outputs.folder }}
         INPUT_CONFIG: ${{ inputs.config }}
-        INPUT_NEEDS: ${{ inputs.needs }}
         INPUT_TARGET: ${{ inputs.target }}
         INPUT_AUTHOR: ${{ inputs.author }}
         INPUT_EXIT_ZERO: ${{ inputs.fail-on-red == 'false' && 'yes' || '' }}
         GITHUB_TOKEN: ${{ inputs.token }}
-      run: >-
-        exec "$INPUT_ACCELCI" report "$INPUT_FOLDER/in" -c "$INPUT_CONFIG" --needs "$INPUT_NEEDS"
-        --target "$INPUT_TARGET" --publish --author "$INPUT_AUTHOR" ${INPUT_EXIT_ZERO:+--exit-zero}
-        --html "$INPUT_FOLDER/report.html" --out "$INPUT_FOLDER/out"
+      run: | # zizmor: ignore[template-injection]
+        exec "$INPUT_ACCELCI" report "$INPUT_FOLDER/in" -c "$INPUT_CONFIG" --needs - \
+          --target "$INPUT_TARGET" --publish --author "$INPUT_AUTHOR" ${INPUT_EXIT_ZERO:+--exit-zero} \
+          --html "$INPUT_FOLDER/report.html" --out "$INPUT_FOLDER/out" <<'END_OF_JSON'
+        ${{ toJSON(fromJSON(inputs.needs || '{}')) }}
+        END_OF_JSON
 
     - name: Answer the event
       if: inputs.command == 'comment' || inputs.command == 'wait' || inputs.command == 'respond'

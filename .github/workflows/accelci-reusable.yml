@@ -40,7 +40,7 @@ jobs:
           persist-credentials: false
           fetch-depth: 2
       - id: accelci
-        uses: $/
+        uses: $/.
         with:
           command: plan
           config: ${{ inputs.config }}
@@ -68,7 +68,7 @@ jobs:
           lfs: ${{ matrix.checkout.lfs }}
           fetch-depth: ${{ matrix.checkout.fetch-depth }}
       - id: accelci
-        uses: $/
+        uses: $/.
         with:
           command: run
           config: ${{ inputs.config }}
@@ -87,7 +87,7 @@ jobs:
           persist-credentials: false
           fetch-depth: 2
       - id: accelci
-        uses: $/
+        uses: $/.
         with:
           command: lint
           config: ${{ inputs.config }}
@@ -106,7 +106,7 @@ jobs:
       statuses: write # one per target
     steps:
       - id: accelci
-        uses: $/
+        uses: $/.
         with:
           command: report
           config: ${{ inputs.config }}
@@ -126,7 +126,7 @@ jobs:
       pull-requests: read # its labels and base, which may have changed since the plan
     steps:
       - id: accelci
-        uses: $/
+        uses: $/.
         with:
           command: gate
           config: ${{ inputs.config }}

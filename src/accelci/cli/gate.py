@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from accelci.cli.messages import say, warn
-from accelci.cli.options import config_option
+from accelci.cli.options import config_option, read_dash
 from accelci.errors import UsageError
 from accelci.github import commands
 from accelci.github.context import read_context
@@ -26,7 +26,8 @@ needs_option = click.option(
     "--needs",
     metavar="JSON",
     default="",
-    help="How the jobs before this one ended: a workflow's `toJSON(needs)`.",
+    callback=read_dash,
+    help="How the jobs before this one ended: a workflow's `toJSON(needs)`; `-` reads stdin.",
 )
 
 

@@ -1,6 +1,13 @@
+import sys
 from pathlib import Path
 
 import click
+
+
+def read_dash(_context: click.Context, _option: click.Parameter, value: str | None) -> str | None:
+    """Read standard input if the value is `-`. Linux allows only 128 KiB in one argument or variable."""
+    return sys.stdin.buffer.read().decode("utf-8-sig", "replace") if value == "-" else value
+
 
 config_option = click.option(
     "-c",

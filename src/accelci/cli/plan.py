@@ -1,7 +1,7 @@
 import json
 import os
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import click
 
@@ -9,14 +9,15 @@ from accelci.cli.messages import say, warn
 from accelci.cli.options import config_option
 from accelci.cli.writing import writing
 from accelci.config import load_config
-from accelci.config.model import EventKind
+from accelci.config.model import Config, EventKind
 from accelci.errors import UsageError
 from accelci.github import commands
 from accelci.github.changes import changed_since
 from accelci.github.context import read_context
 from accelci.plan.matrix import explain, matrix
-from accelci.plan.model import Scope
+from accelci.plan.model import Plan, Scope
 from accelci.plan.names import Names
+from accelci.plan.outputs import step_outputs
 from accelci.report.evidence import Evidence, save
 from accelci.steps.planning import EventOverrides, Planner, empty_plan
 from accelci.timings import write_timings
@@ -70,6 +71,7 @@ def command(
         config = load_config(config_path)
         planner = Planner(config, names, context, scope)
         plan = planner.plan(supposing)
+        entries = _hand_on(planner, plan, config, names, out) if out else matrix(plan, config)
     except UsageError as error:
         if out:  # so that the comment can say what is wrong
             failed = empty_plan(context, names, scope)
@@ -77,25 +79,21 @@ def command(
             with writing(out):
                 save(Evidence(plans=[failed]), out)
         raise
-    timings = ""
-    if out:
-        planner.compare_with_base()
-        kept = planner.keep_earlier_results()
-        with writing(out):
-            save(Evidence(plans=[plan], results=kept), out)
-            write_timings(planner.timings, out / "timings.json")
-        timings = names.plan_artifact(scope, context.run_attempt) if planner.timings.seconds else ""
-    entries = matrix(plan, config, timings)
-    if out:
-        busy = dict.fromkeys(entry["target"] for entry in entries)
-        each = {target: {"include": [e for e in entries if e["target"] == target]} for target in busy}
-        outputs = {"matrix": {"include": entries}, "matrices": each, "has-jobs": bool(entries)}
-        outputs["draft"] = plan.draft
-        commands.set_outputs(
-            {name: json.dumps(value, separators=(",", ":")) for name, value in outputs.items()}
-        )
     say(explain(plan), err=as_json)
     for note in plan.notes:
         warn(note)
     if as_json:
         click.echo(json.dumps({"include": entries}))
+
+
+def _hand_on(planner: Planner, plan: Plan, config: Config, names: Names, out: Path) -> list[dict[str, Any]]:
+    """Save what the run's later jobs need, set the step's outputs, and return the matrix."""
+    planner.compare_with_base()
+    kept = planner.keep_earlier_results()
+    with writing(out):
+        save(Evidence(plans=[plan], results=kept), out)
+        write_timings(planner.timings, out / "timings.json")
+    timings = names.plan_artifact(plan.scope, plan.run_attempt) if planner.timings.seconds else ""
+    entries = matrix(plan, config, timings)
+    commands.set_outputs(step_outputs(entries, list(config.suites), plan.draft))
+    return entries

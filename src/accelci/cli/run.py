@@ -3,15 +3,14 @@ import signal
 from pathlib import Path
 
 import click
-import msgspec
 
-from accelci.cli.options import config_option, emulate_option, python_option, setup_option
+from accelci.cli.options import config_option, emulate_option, python_option, read_dash, setup_option
 from accelci.config import load_config
-from accelci.errors import InfrastructureError, UsageError
+from accelci.errors import InfrastructureError
 from accelci.execution.gangs.interpreters import warm_up
 from accelci.execution.model.request import make_request
 from accelci.execution.outcomes import outputs
-from accelci.job import JobSpec
+from accelci.plan.outputs import parse_job
 
 _DEFAULT_OUT = "accelci-results"
 
@@ -51,7 +50,9 @@ class _RunCommand(click.Command):
 )
 @python_option
 @setup_option
-@click.option("--job", metavar="JSON", help="An entry of `accelci plan --json`.")
+@click.option(
+    "--job", metavar="JSON", callback=read_dash, help="An entry of `accelci plan --json`; `-` reads stdin."
+)
 @click.option(
     "--timings", type=click.Path(path_type=Path), help="The recorded durations that shards are cut by."
 )
@@ -73,9 +74,9 @@ def command(
     """Run the suites on this host."""
     folder = outputs.OutputFolder(out)  # first, so that no error below leaves an earlier run's green behind
     frozen = outputs.frozen_timings(timings) if timings else None
-    request = make_request(
-        load_config(config_path), _parse_job(job), target, suites, tests, frozen, in_order, emulate
-    )
+    config = load_config(config_path)
+    spec = parse_job(job, list(config.suites)) if job else None
+    request = make_request(config, spec, target, suites, tests, frozen, in_order, emulate)
     request.python = python or request.python
     request.setup = request.setup if setup else ""
     zygotes = None
@@ -107,12 +108,3 @@ def command(
     for name, path in folder.displaced().items():
         warn(f"A test wrote its own {name} into --out, so accelci's is {path}. Give the test another folder.")
     ctx.exit(128 + supervisor.signal if supervisor.signal else result.verdict().exit_code)
-
-
-def _parse_job(text: str | None) -> JobSpec | None:
-    try:
-        return msgspec.json.decode(text, type=JobSpec) if text else None
-    except msgspec.DecodeError as error:
-        raise UsageError(
-            f"--job is not a matrix entry: {error}.", "Take one from `accelci plan --json`."
-        ) from error
