@@ -5,8 +5,21 @@ from pathlib import Path
 
 import pytest
 
-from accelci.backends import cuda, hpu, mlu, musa, npu, rocm_output, topology, xpu
-from accelci.backends.model import Health
+from accelci.backends import (
+    cuda_output,
+    hpu,
+    mlu,
+    musa,
+    npu,
+    npu_output,
+    readings,
+    rocm_output,
+    tool,
+    topology,
+    xpu,
+)
+from accelci.backends.model import Device, Health
+from accelci.errors import InfrastructureError
 
 CAPTURES = Path(__file__).parents[3] / "shared" / "vendor-output"
 pytestmark = pytest.mark.skipif(not CAPTURES.is_dir(), reason="no captured tool output")
@@ -45,7 +58,7 @@ def query(name, fields):
     ],
 )
 def test_npu_info(name, model, memory, healths, busy):
-    chips = npu.parse_info(capture(f"npu-smi-info-{name}")).values()
+    chips = npu_output.parse_info(capture(f"npu-smi-info-{name}")).values()
     assert {(chip.name, chip.memory_mib) for chip in chips} == {(model, memory)}
     assert [chip.health for chip in chips] == healths
     assert [pids(chip.processes) for chip in chips] == busy
@@ -63,14 +76,14 @@ def test_npu_info(name, model, memory, healths, busy):
     ],
 )
 def test_npu_mapping(name, cards, wiring):
-    chips = npu.parse_mapping(capture(f"npu-smi-info-m-{name}"))
+    chips = npu_output.parse_mapping(capture(f"npu-smi-info-m-{name}"))
     assert [(chip.logical_id, chip.place[0]) for chip in chips] == list(enumerate(cards))
     assert {device.wiring for device in npu.describe(chips, {})} == {wiring}
 
 
 def test_npu_with_warnings_and_a_masked_name():
-    chips = npu.parse_mapping(capture("npu-smi-info-m-910B-8dev"))
-    devices = npu.describe(chips, npu.parse_info(capture("npu-smi-info-910A-v24.1-busy-8dev")))
+    chips = npu_output.parse_mapping(capture("npu-smi-info-m-910B-8dev"))
+    devices = npu.describe(chips, npu_output.parse_info(capture("npu-smi-info-910A-v24.1-busy-8dev")))
     assert [device.id for device in devices if device.health is Health.DEGRADED] == ["3", "7"]
     assert [(len(device.processes), device.wiring) for device in devices] == [(4, npu.RINGS_OF_4)] * 8
 
@@ -79,7 +92,7 @@ def test_npu_with_warnings_and_a_masked_name():
 def test_mlu(name, busy):
     [card] = mlu.parse_info(capture(f"cnmon-info-j-MLU370-S4-{name}-1dev"))
     assert (card.id, card.name, card.health, card.memory_mib) == ("0", "MLU370-S4", Health.HEALTHY, 23365)
-    assert pids(card.processes) == busy
+    assert (pids(card.processes), card.unread, card.exclusive) == (busy, (), False)
 
 
 @pytest.mark.parametrize(
@@ -137,27 +150,79 @@ def test_hl_smi():
 def test_mthreads_gmi():
     [gpu] = musa.parse_gpus(capture("mthreads-gmi-S80-1dev"))
     assert (gpu.id, gpu.name, gpu.bus_id) == ("0", "MTT S80", "0000:01:00.0")
-    assert (gpu.used_mib, gpu.memory_mib, pids(gpu.processes)) == (662, 16384, [1123, 1361])
+    assert (gpu.used_mib, gpu.memory_mib, pids(gpu.processes), gpu.unread) == (662, 16384, [1123, 1361], ())
 
 
 def test_nvidia_smi_on_sixteen_gpus():
-    gpus = cuda.parse_gpus(query("nvidia-smi-query-gpu-V100-16dev", cuda.GPU_FIELDS))
+    gpus = cuda_output.parse_gpus(query("nvidia-smi-query-gpu-V100-16dev", cuda_output.GPU_FIELDS))
     assert ({gpu.name for gpu in gpus}, len({gpu.key for gpu in gpus})) == ({"Tesla V100-SXM3-32GB"}, 16)
     assert [int(gpu.id) for gpu in gpus if gpu.used_mib > 100] == [1, 4, 7, 8, 12]
 
 
-def test_nvidia_smi_with_mig():
-    name = "nvidia-smi-query-gpu-H100mig-1dev"
-    [gpu] = cuda.parse_gpus(query(name, cuda.GPU_FIELDS))
-    assert (gpu.id, gpu.name, gpu.memory_mib) == ("0", "NVIDIA H100 80GB HBM3", 81559)
-    assert cuda.parse_field(query(name, cuda.MIG_FIELDS)) == {gpu.uuid: "Enabled"}
-    answers = [cuda.parse_field(query(name, f))[gpu.uuid] for f in (cuda.ECC_FIELDS, cuda.RECOVERY_FIELDS)]
-    assert cuda.with_health(gpu, *answers).health is Health.HEALTHY
-    assert [parent for parent, _, _ in cuda.parse_slices(capture("nvidia-smi-L-H100mig-1dev"))] == [
-        gpu.uuid
-    ] * 4
-    apps = cuda.parse_processes(query("nvidia-smi-compute-apps-H100mig-1dev", cuda.PROCESS_FIELDS))
-    assert pids(apps[gpu.uuid]) == [21180, 21181, 21198]
+@pytest.mark.parametrize(
+    ("name", "model", "memory", "listing", "profiles"),
+    [
+        ("H100mig-1dev", "NVIDIA H100 80GB HBM3", 81559, "H100mig-1dev", 4),
+        ("H200mig-1dev", "NVIDIA H200", 143771, "H200mig-5dev", 5),
+    ],
+)
+def test_nvidia_smi_with_mig(name, model, memory, listing, profiles):
+    name = f"nvidia-smi-query-gpu-{name}"
+    [gpu] = cuda_output.parse_gpus(query(name, cuda_output.GPU_FIELDS))
+    assert (gpu.id, gpu.name, gpu.memory_mib, gpu.unread) == ("0", model, memory, ())
+    assert cuda_output.parse_field(query(name, cuda_output.MIG_FIELDS)) == {gpu.uuid: "Enabled"}
+    state = cuda_output.parse_states(query(name, cuda_output.STATE_FIELDS))[gpu.uuid]
+    action = cuda_output.parse_field(query(name, cuda_output.RECOVERY_FIELDS))[gpu.uuid]
+    assert cuda_output.with_health(gpu, state.ecc_errors, action).health is Health.HEALTHY
+    assert state.compute_mode == "Default"
+    slices = cuda_output.parse_slices(capture(f"nvidia-smi-L-{listing}"))
+    assert [parent for parent, _, _ in slices] == [gpu.uuid] * profiles
+    assert len({uuid for _, _, uuid in slices}) == profiles
+
+
+def test_compute_instances_keep_their_own_profiles():
+    slices = cuda_output.parse_slices(capture("nvidia-smi-L-H200mig-5dev"))
+    assert [profile for _, profile, _ in slices[:3]] == ["1c.3g.71gb", "2c.3g.71gb", "2g.35gb"]
+
+
+def test_processes_on_slices_show_under_their_gpu():
+    apps = query("nvidia-smi-compute-apps-H100mig-1dev", cuda_output.PROCESS_FIELDS)
+    [(uuid, processes)] = cuda_output.parse_processes(apps).items()
+    assert (uuid[:4], pids(processes)) == ("GPU-", [21180, 21181, 21198])
+
+
+def test_ascend_950():
+    chips = npu_output.parse_mapping(capture("npu-smi-info-m-950PR-2dev"))
+    good, bad = npu.describe(chips, npu_output.parse_info(capture("npu-smi-info-950PR-v25.7-2dev")))
+    assert (good.id, good.name, good.health, good.unread) == ("0", "Ascend 950PR", Health.HEALTHY, ())
+    assert (good.used_mib, good.memory_mib, pids(good.processes)) == (8824, 131072, [2066378])
+    assert (bad.id, bad.node, bad.health, bad.health_detail) == ("1", "/dev/davinci1", Health.SICK, "Alarm")
+
+
+def test_amd_smi_metric_and_its_repeated_processes():
+    [metric] = rocm_output.parse_metric(capture("amd-smi-metric-json-RX6600-excerpt-1dev")).values()
+    assert metric == {"used_mib": 202, "health": Health.HEALTHY, "unread": ()}
+    first, second = rocm_output.parse_processes(capture("amd-smi-process-json-R9700-rocm7.2-2dev")).values()
+    assert (first, len(first["processes"])) == (second, 4)
+    idle = Device(backend="rocm", id="0", key="0", name="", **metric, **first)
+    assert pids(readings.with_plausible_processes(idle).processes) == [213534, 213890]  # which hold 0 MiB
+
+
+@pytest.mark.parametrize(
+    ("pattern", "parse"),
+    [
+        ("mlu/cnmon-[Mm]*", mlu.parse_info),
+        ("xpu/xpu-smi-discovery-Max*", xpu.parse_discovery),
+        ("rocm/rocm-smi-csv-*", rocm_output.parse_rocm_smi),
+        ("rocm/amd-smi-list-unknown-*", rocm_output.parse_list),
+    ],
+)
+def test_a_format_that_accelci_never_asks_for_is_refused(pattern, parse):
+    paths = list(CAPTURES.glob(pattern))
+    assert paths
+    for path in paths:
+        with pytest.raises(InfrastructureError, match="printed no device list"):
+            tool.Reply("tool", path.read_text()).listing(parse)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from accelci.backends import rocm
 from accelci.backends.model import Health
 from accelci.errors import InfrastructureError, UsageError
 
-EVERY_TOOL = [*((name, None) for name in MODELS), ("rocm", "rocm-smi")]
+EVERY_TOOL = [*((name, None) for name in MODELS), ("rocm", "rocm-smi"), ("npu", "950")]
 ONE_GPU = 'echo "0, GPU-aa, Tesla T4, 00000000:3B:00.0, 15360, 1"'
 
 

@@ -79,7 +79,7 @@ def test_an_id_selects_the_device_that_the_tool_described(name, model, simulate)
     sick = [device for device in backend.discover(env) if device.health.value == "sick"]
     # Health is a card's, and some tools give none.
     silent = {"rocm-smi": [], "HL-225": [], "MTT S4000": []}
-    expected = {"MIG": [4, 5, 6, 7], "two-tile": [4, 5], **silent}.get(model, [5])
+    expected = {"MIG": [4, 5, 6, 7], "CPX": [4, 5, 6, 7], "two-tile": [4, 5], **silent}.get(model, [5])
     assert host.visible(applied(env, backend.mask(sick, env))) == expected
 
 
@@ -143,10 +143,11 @@ def test_a_whole_xpu_card_covers_the_keys_of_its_tiles(simulate):
     assert [key for card in cards for key in (card.key, *card.covers)] == [t.key for t in xpu.discover(env)]
 
 
-def test_indexes_are_refused_where_cudas_order_is_unknown(simulate):
+@pytest.mark.parametrize("mask", ["0", "0,GPU-a0", "GPU-a0,0"])
+def test_indexes_are_refused_where_cudas_order_is_unknown(mask, simulate):
     _, env = simulate("cuda", 3, model="mixed")
     with pytest.raises(InfrastructureError, match="CUDA_DEVICE_ORDER=PCI_BUS_ID"):
-        backends.load("cuda").discover(env | {CUDA: "0"})
+        backends.load("cuda").discover(env | {CUDA: mask})
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -28,7 +28,13 @@ def damaged(draw, text):
 
 @pytest.mark.parametrize(
     ("name", "model"),
-    [*((name, None) for name in MODELS), ("cuda", "MIG"), ("rocm", "rocm-smi"), ("npu", "A3")],
+    [
+        *((name, None) for name in MODELS),
+        ("cuda", "MIG"),
+        ("rocm", "rocm-smi"),
+        ("npu", "A3"),
+        ("npu", "950"),
+    ],
 )
 def test_damaged_output_never_crashes_discovery(name, model, simulate, monkeypatch):
     host, env = simulate(name, 2, model=model)

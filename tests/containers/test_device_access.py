@@ -52,6 +52,7 @@ print(json.dumps({
     "all": visible(os.environ),
     "each": [visible(env) for env in json.loads(sys.argv[1])],
     "gpus asked": os.environ["NVIDIA_VISIBLE_DEVICES"],
+    "cumem": os.environ.get("NCCL_CUMEM_HOST_ENABLE"),
     "shm": shutil.disk_usage("/dev/shm").total,
     "tools": os.listdir("/usr/local/bin") if os.path.isdir("/usr/local/bin") else [],
 }))
@@ -80,8 +81,13 @@ def hand_over(docker_engine, tmp_path):
 @pytest.mark.parametrize(
     ("backend", "nodes", "tools"),
     [
-        ("npu", "davinci5 davinci6 davinci_manager devmm_svm hisi_hdc", ["npu-smi"]),
-        ("mlu", "cambricon_ctl cambricon_dev5 cambricon_dev6 cambricon_ipcm5 cambricon_ipcm6", ["cnmon"]),
+        ("npu", "davinci5 davinci6 davinci_manager devmm_svm hisi_hdc uburma/udma0 ummu/tid", ["npu-smi"]),
+        (
+            "mlu",
+            "cambr-msgq:5 cambr-msgq:6 cambr-rpc:5 cambr-rpc:6 cambricon_ctl cambricon_dev5 cambricon_dev6 "
+            "cambricon_ipcm5 cambricon_ipcm6 cmsg_ctrl5 cmsg_ctrl6 commu5 commu6",
+            ["cnmon"],
+        ),
         ("rocm", "dri/renderD133 dri/renderD134 kfd", []),
         ("hpu", "accel/accel0 accel/accel1 accel/accel_controlD0 accel/accel_controlD1", []),
         ("musa", "dri/renderD133 dri/renderD134 mtgpu.5 mtgpu.6", ["mthreads-gmi"]),
@@ -108,7 +114,14 @@ def test_cuda_asks_the_engine_for_its_gpus_by_uuid(hand_over):
     [request] = seen["config"]["DeviceRequests"]
     assert (request["Driver"], request["Count"]) == ("nvidia", 0)
     assert request["DeviceIDs"] == [host.uuid(7), host.uuid(4)]
-    assert (seen["nodes"], seen["each"]) == ([], [[7], [4]])
+    assert (seen["each"], seen["cumem"]) == ([[7], [4]], "0")
+    # Only the files that the engine itself has handed over outlast a reload of systemd.
+    assert seen["nodes"] == ["nvidia-uvm", "nvidia1", "nvidia6", "nvidiactl"]
+    assert len(seen["config"]["Devices"]) == 4
+
+
+def test_the_users_own_nccl_setting_outranks_the_default(hand_over):
+    assert hand_over("cuda", [0], {"NCCL_CUMEM_HOST_ENABLE": "1"})[1]["cumem"] == "1"
 
 
 @pytest.mark.parametrize(
@@ -118,6 +131,7 @@ def test_cuda_asks_the_engine_for_its_gpus_by_uuid(hand_over):
         ("mlu", None, {"CN_VISIBLE_DEVICES": "6,2"}, [0, 1], [6, 2]),
         ("rocm", None, {"ROCR_VISIBLE_DEVICES": "7,3,5", "HIP_VISIBLE_DEVICES": "0,2"}, [0, 1], [7, 5]),
         ("rocm", "rocm-smi", {}, [2, 7], [2, 7]),
+        ("rocm", "CPX", {}, [1, 6], [1, 6]),
         ("cuda", "MIG", {}, [3, 5], [3, 5]),
     ],
 )

@@ -32,12 +32,13 @@ _START = f"""
 set -e
 mkdir dev && mount -t tmpfs -o mode=755 tmpfs dev && cd dev
 cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/fd /dev/std* .
-mkdir -p pts shm accel dri/by-path && ln -s pts/ptmx ptmx
+mkdir -p pts shm accel uburma ummu dri/by-path && ln -s pts/ptmx ptmx
 mount --rbind /dev/pts pts && mount --rbind /dev/shm shm
-nodes="kfd davinci_manager devmm_svm hisi_hdc cambricon_ctl"
+nodes="kfd davinci_manager devmm_svm hisi_hdc uburma/udma0 ummu/tid cambricon_ctl nvidiactl nvidia-uvm"
 for n in 0 1 2 3 4 5 6 7; do
     nodes="$nodes davinci$n cambricon_dev$n cambricon_ipcm$n dri/card$n dri/renderD$((128 + n))"
-    nodes="$nodes accel/accel$n accel/accel_controlD$n mtgpu.$n"
+    nodes="$nodes accel/accel$n accel/accel_controlD$n mtgpu.$n nvidia$n"
+    nodes="$nodes cambr-msgq:$n cambr-rpc:$n cmsg_ctrl$n commu$n"
     ln -s "../renderD$((128 + n))" "$(printf 'dri/by-path/pci-0000:%02x:00.0-render' $((24 + 4 * n)))"
 done
 for node in $nodes; do mknod -m 660 "$node" c 1 3; done

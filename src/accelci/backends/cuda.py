@@ -1,28 +1,44 @@
 """NVIDIA GPUs, through nvidia-smi."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
+from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from accelci.backends import masks, tool
-from accelci.backends.model import Access, Device, EnvChanges, Environment, Health, Pairing, Process
-from accelci.backends.parsing import bus_id, number
+from accelci.backends import cuda_output as output
+from accelci.backends import masks, nodes, tool
+from accelci.backends.model import Access, Device, EnvChanges, Environment, Health, Pairing
+from accelci.backends.readings import Reading, with_unread
 from accelci.backends.vendor import Vendor
 from accelci.errors import InfrastructureError
+from accelci.worker.masks import split_mask
 from accelci.worker.registry import STACKS
 
 _CSV = "--format=csv,noheader,nounits"
-GPU_FIELDS = "index,uuid,name,pci.bus_id,memory.total,memory.used"
-PROCESS_FIELDS = "gpu_uuid,pid,process_name,used_gpu_memory"
-# One unknown field fails a whole query, so each that some drivers lack is asked for by itself.
-MIG_FIELDS = "uuid,mig.mode.current"
-ECC_FIELDS = "uuid,ecc.errors.uncorrected.volatile.total"
-RECOVERY_FIELDS = "uuid,gpu_recovery_action"
-_LOST = re.compile(r"requires reset|is lost|unknown error|ERR!", re.IGNORECASE)
+_GPU_QUERIES = (output.GPU_FIELDS, output.MIG_FIELDS, output.STATE_FIELDS, output.RECOVERY_FIELDS)
+_UNKNOWN_FIELD = "is not a valid field to query"
 # A corrupt infoROM, a GPU that fell off the bus, and any other fault of one GPU. The rows still hold.
 _FAULTS_OF_ONE_GPU = (14, 15, 255)
 _SLICE_RULE = "a MIG slice works only alone, because NCCL does not support MIG"
+# The last is WSL's one file for all GPUs.
+_CONTROL_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/dxg")
+_MIG_MINORS = Path("/proc/driver/nvidia-caps/mig-minors")
+
+T = TypeVar("T")
+
+
+class _NewerField(Reading[T]):
+    """The reading of a field that older drivers do not have. That is no failure."""
+
+    def __init__(self, reply: tool.Reply, parse: Callable[[str], Mapping[str, T]]) -> None:
+        super().__init__(reply, parse)
+        self._is_offered = _UNKNOWN_FIELD not in reply.said
+
+    def why_missing(self, name: str) -> str:
+        return super().why_missing(name) if self._is_offered else ""
 
 
 class Cuda(Vendor):
@@ -30,35 +46,44 @@ class Cuda(Vendor):
 
     stack = STACKS["cuda"]
     tools = ("nvidia-smi",)
+    tool_folders = ("/usr/lib/wsl/lib", "/usr/sbin")  # on WSL and on Jetson
     topology_query = "topo -m"
     kubernetes_resource = "nvidia.com/gpu"
 
     def discover(self, env: Environment) -> list[Device]:
-        listing, mig, ecc, recovery, apps = self.ask(
+        listing, mig, state, recovery, apps = self.ask(
             env,
-            *(f"--query-gpu={f} {_CSV}" for f in (GPU_FIELDS, MIG_FIELDS, ECC_FIELDS, RECOVERY_FIELDS)),
-            f"--query-compute-apps={PROCESS_FIELDS} {_CSV}",
+            *(f"--query-gpu={fields} {_CSV}" for fields in _GPU_QUERIES),
+            f"--query-compute-apps={output.PROCESS_FIELDS} {_CSV}",
         )
-        errors, actions = ecc.optional(parse_field) or {}, recovery.optional(parse_field) or {}
-        processes = apps.optional(parse_processes) or {}
+        modes, actions = _NewerField(mig, output.parse_field), _NewerField(recovery, output.parse_field)
+        states, processes = Reading(state, output.parse_states), Reading(apps, output.parse_processes)
         gpus = [
-            replace(
-                with_health(gpu, errors.get(gpu.uuid, ""), actions.get(gpu.uuid, "")),
-                processes=tuple(processes.get(gpu.uuid, ())),
+            with_unread(
+                _with_state(
+                    replace(gpu, processes=tuple(processes.answers.get(gpu.uuid, ()))),
+                    states.answers.get(gpu.uuid, output.State()),
+                    actions.answers.get(gpu.uuid, ""),
+                ),
+                health=states.why_missing(gpu.uuid) or actions.why_missing(gpu.uuid),
+                processes=processes.problem,
+                MIG_mode=modes.why_missing(gpu.uuid),
             )
-            for gpu in listing.listing(parse_gpus)
+            for gpu in listing.listing(output.parse_gpus)
         ]
         mask = env.get("CUDA_VISIBLE_DEVICES")
-        sliced = {uuid for uuid, mode in (mig.optional(parse_field) or {}).items() if mode == "Enabled"}
+        sliced = {uuid for uuid, mode in modes.answers.items() if mode == "Enabled"}
         if sliced or gpus != masks.numbered(gpus):  # with MIG, or a GPU missing, indexes are not safe
-            slices = self.ask(env, "-L")[0].listing(parse_slices) if sliced else []
+            slices = self.ask(env, "-L")[0].listing(output.parse_slices) if sliced else []
             return _visible_by_uuid(gpus, sliced, slices, mask)
         visible = masks.select(mask, lambda entry: _find(entry, gpus), gpus, repeat="hides all")
         _check_order(visible, gpus, env)
         return visible
 
     def answered(self, reply: tool.Reply) -> bool:
-        return reply.code in _FAULTS_OF_ONE_GPU and "GPU-" in reply.output
+        # With no process to list, only the remark about that GPU is printed.
+        has_rows = output.UUID.search(reply.output) or "--query-compute-apps" in reply.command
+        return reply.code in _FAULTS_OF_ONE_GPU and bool(has_rows)
 
     def pairing(self, devices: Sequence[Device], env: Environment) -> Pairing:
         whole = super().pairing([device for device in devices if not _is_slice(device)], env)
@@ -68,13 +93,50 @@ class Cuda(Vendor):
         return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
     def access(self, devices: Sequence[Device], env: Environment) -> Access:
-        uuids = tuple(device.uuid for device in devices)
-        return Access(plugin="nvidia", plugin_ids=uuids, capabilities=("gpu", "compute", "utility"))
+        # The engine does not know of the files that the toolkit's hook adds, so `systemctl daemon-reload`
+        # would take those away from a running container.
+        minors = dict(self.ask(env, "-q -x")[0].listing(output.parse_minors)) if devices else {}
+        files = [file for device in devices for file in (*_own_nodes(device, minors), *_CONTROL_NODES)]
+        return Access(
+            nodes=nodes.existing(*files),
+            plugin="nvidia",
+            plugin_ids=tuple(device.uuid for device in devices),
+            capabilities=("gpu", "compute", "utility"),
+            # NCCL 2.24 to 2.26.4 would otherwise make NUMA calls that Docker blocks.
+            variables={"NCCL_CUMEM_HOST_ENABLE": "0"},
+        )
 
     def renumbered(self, devices: Sequence[Device]) -> list[Device]:
         if any(map(_is_slice, devices)):
             return [replace(device, id=device.uuid) for device in devices]
         return super().renumbered(devices)
+
+
+def _with_state(gpu: Device, state: output.State, recovery_action: str) -> Device:
+    gpu = output.with_health(gpu, state.ecc_errors, recovery_action)
+    if state.compute_mode == "Prohibited" and gpu.health is not Health.SICK:
+        gpu = replace(gpu, health=Health.SICK, health_detail="its compute mode is Prohibited")
+    # An MPS server is that one process, on behalf of any number of clients.
+    has_mps = any("nvidia-cuda-mps" in process.name for process in gpu.processes)
+    return replace(
+        gpu,
+        exclusive=state.compute_mode.startswith("Exclusive") and not has_mps,
+        persistent=state.persistence_mode != "Disabled",
+    )
+
+
+def _own_nodes(device: Device, minors: Mapping[str, output.Minors]) -> list[str]:
+    """List a GPU's file, and for a slice also the two that grant its GPU instance and compute instance."""
+    found = minors.get(device.group or device.uuid)
+    if found is None or found.gpu is None:  # as on WSL and Jetson, which have no file for each GPU
+        return []
+    files = [f"/dev/nvidia{found.gpu}"]
+    if _is_slice(device) and int(device.label) < len(found.slices) and _MIG_MINORS.exists():
+        instance, compute = found.slices[int(device.label)]
+        grants = rf"^gpu{found.gpu}/gi{instance}/(?:ci{compute}/)?access ([0-9]+)$"
+        numbers = re.findall(grants, _MIG_MINORS.read_text(), re.MULTILINE)
+        files += [f"/dev/nvidia-caps/nvidia-cap{number}" for number in numbers]
+    return files
 
 
 def _is_slice(device: Device) -> bool:
@@ -87,11 +149,12 @@ def _find(entry: str, gpus: Sequence[Device]) -> Device | None:
 
 def _check_order(visible: Sequence[Device], gpus: Sequence[Device], env: Environment) -> None:
     """By default CUDA counts from the fastest GPU, an order that no tool prints."""
+    entries = takewhile(lambda entry: _find(entry, gpus), split_mask(env.get("CUDA_VISIBLE_DEVICES", "")))
     if (
         env.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
         and len({gpu.name for gpu in gpus}) > 1
         and len(visible) < len(gpus)
-        and any(device.id.isdigit() for device in visible)
+        and any(entry.isdigit() for entry in entries)
     ):
         raise InfrastructureError(
             f"This host mixes GPU models, so CUDA_VISIBLE_DEVICES={env['CUDA_VISIBLE_DEVICES']} "
@@ -106,7 +169,8 @@ def _visible_by_uuid(
     """An entry that names a sliced GPU gets its first slice."""
     parts = {gpu.uuid: [] if gpu.uuid in sliced else [gpu] for gpu in gpus}
     for gpu in gpus:
-        parts[gpu.uuid] += [_slice(gpu, profile, uuid) for of, profile, uuid in slices if of == gpu.uuid]
+        own = [(profile, uuid) for parent, profile, uuid in slices if parent == gpu.uuid]
+        parts[gpu.uuid] += [_slice(gpu, position, *part) for position, part in enumerate(own)]
     devices = [device for group in parts.values() for device in group]
 
     def find(entry: str) -> Device | None:
@@ -117,86 +181,20 @@ def _visible_by_uuid(
     return [replace(d, id=d.uuid) for d in masks.select(mask, find, devices, repeat="hides all")]
 
 
-def _slice(gpu: Device, profile: str, uuid: str) -> Device:
+def _slice(gpu: Device, position: int, profile: str, uuid: str) -> Device:
     size = re.search(r"([0-9]+)gb", profile)
-    # nvidia-smi gives used memory and processes for the whole GPU only, and a slice has no NVLink.
+    # nvidia-smi gives used memory and processes for the whole GPU only.
     return replace(
         gpu,
-        key=_key(uuid),
+        key=output.key_of(uuid),
         uuid=uuid,
         name=f"{gpu.name} MIG {profile}",
         memory_mib=int(size[1]) * 1024 if size else None,
         used_mib=None,
         processes=(),
-        label="",
+        label=str(position),
+        group=gpu.uuid,
     )
-
-
-def _key(uuid: str) -> str:
-    return f"cuda-{uuid.replace('/', '-')}"
-
-
-def with_health(gpu: Device, ecc_errors: str, recovery_action: str) -> Device:
-    if lost := _LOST.search(f"{gpu.health_detail} {ecc_errors} {recovery_action}"):
-        return replace(gpu, health=Health.SICK, health_detail=f"nvidia-smi says '{lost[0]}'")
-    if recovery_action[:1].isalpha() and recovery_action not in ("None", "N/A"):
-        return replace(gpu, health=Health.SICK, health_detail=f"needs recovery: {recovery_action}")
-    if count := number(ecc_errors):
-        return replace(gpu, health=Health.SICK, health_detail=f"uncorrected ECC errors: {count}")
-    known = recovery_action == "None" or count == 0
-    return replace(gpu, health=Health.HEALTHY if known else Health.UNKNOWN)
-
-
-def _rows(text: str) -> list[list[str]]:
-    """nvidia-smi quotes nothing, and prints warnings among the rows."""
-    return [[cell.strip() for cell in line.split(",")] for line in text.splitlines() if "GPU-" in line]
-
-
-def parse_gpus(text: str) -> list[Device]:
-    gpus = [
-        Device(
-            backend="cuda",
-            id=index,
-            key=_key(uuid),
-            name=", ".join(name),
-            memory_mib=number(total),
-            used_mib=number(used),
-            health_detail=used if _LOST.search(used) else "",
-            label=index,
-            uuid=uuid,
-            bus_id=bus_id(bus),
-            physical_id=int(index),
-        )
-        for index, uuid, *name, bus, total, used in (row for row in _rows(text) if row[0].isdigit())
-    ]
-    if not gpus:
-        raise ValueError("no rows")
-    return sorted(gpus, key=lambda gpu: int(gpu.id))
-
-
-def parse_field(text: str) -> dict[str, str]:
-    return {row[0]: row[1] for row in _rows(text) if len(row) == 2}
-
-
-def parse_processes(text: str) -> dict[str, list[Process]]:
-    processes: dict[str, list[Process]] = {}
-    for uuid, pid, *name, memory in (row for row in _rows(text) if len(row) > 3 and row[1].isdigit()):
-        processes.setdefault(uuid, []).append(Process(int(pid), ",".join(name), number(memory)))
-    return processes
-
-
-def parse_slices(text: str) -> list[tuple[str, str, str]]:
-    """The parent's UUID, the profile and the UUID of each MIG slice in `nvidia-smi -L`."""
-    slices = []
-    parent = ""
-    for line in text.splitlines():
-        if gpu := re.match(r"GPU \d+: .*\(UUID: (\S+)\)", line):
-            parent = gpu[1]
-        elif part := re.match(r"\s+MIG (\S+) .*\(UUID: (\S+)\)", line):
-            slices.append((parent, part[1], part[2]))
-    if not parent:
-        raise ValueError("no GPUs")
-    return slices
 
 
 BACKEND = Cuda()

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from accelci.backends import masks, nodes
 from accelci.backends.model import Access, Device, EnvChanges, Environment
-from accelci.backends.parsing import bus_id, number
+from accelci.backends.parsing import bus_id, is_answer, number, odd_value
+from accelci.backends.readings import with_unread
 from accelci.backends.vendor import Vendor
 from accelci.worker.registry import STACKS
 
@@ -63,17 +64,21 @@ def parse_cards(text: str) -> list[Device]:
 
 
 def _card(index: str, module: str, name: str, uuid: str, bus: str, total: str, used: str) -> Device:
-    return Device(
+    card = Device(
         backend="hpu",
         id=str(int(module)),
         key=f"hpu-{bus_id(bus) or uuid}",
         name=name,
         memory_mib=number(total),
         used_mib=number(used),
+        health_detail="accelci has no health query for hl-smi",
         uuid=uuid,
         bus_id=bus_id(bus),
         node=f"/dev/accel/accel{index}",
         physical_id=int(index),
+    )
+    return with_unread(
+        card, memory=odd_value("hl-smi", *(size for size in (total, used) if not is_answer(size)))
     )
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from accelci.backends.model import Device, Environment
-from accelci.worker.masks import parse_index, split_mask
+from accelci.worker.masks import mask_in_force, parse_index, split_mask
 from accelci.worker.registry import Stack
 
 # What people and batch schedulers write to say "no device".
@@ -60,6 +60,14 @@ def device_ids(devices: Sequence[Device]) -> str:
 
 def lifted(stack: Stack, env: Environment) -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in stack.mask_variables}
+
+
+def hides_on_purpose(stack: Stack, env: Environment) -> bool:
+    """Whether `env` has a mask that is written to hide all of this stack's devices."""
+    # A stack has its own way to hide them where an empty mask may show everything.
+    nothing = _NOTHING - {""} | {value for _, value in stack.hidden_by} if stack.hidden_by else _NOTHING
+    mask = mask_in_force(env, stack.lists or stack.mask_variables[:1])
+    return mask is not None and mask.strip().lower() in nothing
 
 
 def asks_for_devices(stack: Stack, env: Environment) -> bool:

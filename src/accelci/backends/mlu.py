@@ -9,10 +9,14 @@ from msgspec.structs import replace
 
 from accelci.backends import masks, nodes
 from accelci.backends.model import Access, Device, EnvChanges, Environment, Health, Process
-from accelci.backends.parsing import bus_id, json_document, mebibytes, number
+from accelci.backends.parsing import bus_id, is_answer, json_document, mebibytes, number, odd_value
+from accelci.backends.readings import with_unread
 from accelci.backends.vendor import Vendor
 from accelci.worker.masks import mask_in_force
 from accelci.worker.registry import STACKS
+
+# What Cambricon's device plug-in hands over beside a card's main file. Each product has only some.
+_CHANNELS = ("cambricon_ipcm", "cambr-msgq:", "cambr-rpc:", "cmsg_ctrl", "commu")
 
 
 class Mlu(Vendor):
@@ -36,7 +40,7 @@ class Mlu(Vendor):
         return {"CN_VISIBLE_DEVICES": masks.device_ids(devices)} if "CN_VISIBLE_DEVICES" in env else {}
 
     def access(self, devices: Sequence[Device], env: Environment) -> Access:
-        channels = (f"/dev/cambricon_ipcm{device.physical_id}" for device in devices)
+        channels = (f"/dev/{name}{device.physical_id}" for device in devices for name in _CHANNELS)
         others = nodes.existing("/dev/cambricon_ctl", "/dev/cambricon_gdr", *channels)
         return Access(nodes=nodes.own(devices) | others, files=self.tool_file(env))
 
@@ -60,23 +64,17 @@ def _identifier(value: object) -> str:
 
 def _card(entry: dict[str, Any]) -> Device:
     card = int(entry["CardNum"])
-    pci, memory, state = (entry.get(name) or {} for name in ("PCI", "PhysicalMemUsage", "HealthState"))
+    pci, memory = (entry.get(name) or {} for name in ("PCI", "PhysicalMemUsage"))
     bus = bus_id("{}:{}:{}.{}".format(*map(pci.get, ("DomainID", "Bus", "Device", "Function"))))
     uuid = _identifier(entry.get("UUID"))
-    faults = [
-        f"{part.lower()} is {state[part]}"
-        for part, good in (("Device", "Good"), ("Driver", "Running"))
-        if state.get(part, good) not in (good, "N/A")
-    ]
-    return Device(
+    device = Device(
         backend="mlu",
         id=str(card),
         key=f"mlu-{uuid or bus or card}",
         name=str(entry["ProductName"]),
         memory_mib=number(memory.get("Total")),
         used_mib=number(memory.get("Used")),
-        health=Health.SICK if faults else Health.HEALTHY if state.get("Device") == "Good" else Health.UNKNOWN,
-        health_detail=", ".join(faults),
+        exclusive=str(entry.get("ComputeMode")).startswith("Exclusive"),
         processes=tuple(
             Process(int(item["Pid"]), str(item.get("Cmdline", "")), mebibytes(item.get("MLUMemUsage"), 1024))
             for item in entry.get("Process") or ()
@@ -88,6 +86,26 @@ def _card(entry: dict[str, Any]) -> Device:
         node=f"/dev/cambricon_dev{card}",
         physical_id=card,
     )
+    odd_sizes = (size for size in map(memory.get, ("Total", "Used")) if not is_answer(size))
+    return with_unread(_with_health(device, entry), memory=odd_value("cnmon", *odd_sizes))
+
+
+def _with_health(card: Device, entry: dict[str, Any]) -> Device:
+    state = entry.get("HealthState") or {}
+    faults = [
+        f"{part.lower()} is {state[part]}"
+        for part, good in (("Device", "Good"), ("Driver", "Running"))
+        if state.get(part, good) not in (good, "N/A")
+    ]
+    if entry.get("ComputeMode") == "Prohibited":
+        faults.append("its compute mode is Prohibited")
+    if faults:
+        return replace(card, health=Health.SICK, health_detail=", ".join(faults))
+    if state.get("Device") == "Good":
+        return replace(card, health=Health.HEALTHY)
+    if state.get("Device") == "N/A" or card.name.startswith("MLU2"):
+        return replace(card, health_detail="cnmon gives no health for this model")
+    return with_unread(card, health=odd_value("cnmon", None))
 
 
 BACKEND = Mlu()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -19,7 +19,14 @@ class Health(Enum):
     HEALTHY = "healthy"
     DEGRADED = "degraded"  # the vendor warns, but the device works
     SICK = "sick"
-    UNKNOWN = "unknown"  # the tool cannot say, so the device stays usable
+    UNKNOWN = "unknown"  # the tool does not say. The device stays usable, but never counts as healthy.
+
+
+class Unread(NamedTuple):
+    """A fact about a device that its tool should have given, and why it is missing."""
+
+    fact: str  # such as health, memory or processes
+    reason: str
 
 
 class Process(Struct, frozen=True):
@@ -44,6 +51,10 @@ class Device(Struct, frozen=True, kw_only=True):
     health: Health = Health.UNKNOWN
     health_detail: str = ""
     processes: tuple[Process, ...] = ()
+    # The queries that failed for it. A fact that the vendor does not offer at all is not among them.
+    unread: tuple[Unread, ...] = ()
+    exclusive: bool = False  # only one process at a time can open it
+    persistent: bool = True  # its driver stays started while no process uses it
     # Further keys that a lease must lock: the other tiles of a card that is used whole.
     covers: tuple[str, ...] = ()
     # What the vendor's tool calls this device in its topology.
@@ -69,6 +80,7 @@ class Pairing(Struct, frozen=True, kw_only=True):
     links: Mapping[frozenset[str], int] = {}
     # Hard rule, beside `legal`: the devices that never work with another, each with a clause that says why.
     alone: Mapping[str, str] = {}
+    unread: str = ""  # why some links are unknown, if the tool should have given them
 
     def why_alone(self, devices: Sequence[Device]) -> str:
         """Say why some of `devices` cannot work with another. Empty if all of them can."""
@@ -90,6 +102,7 @@ class Access(Struct, frozen=True, kw_only=True):
     plugin: str = ""
     plugin_ids: tuple[str, ...] = ()
     capabilities: tuple[str, ...] = ()  # the parts of the driver that the plug-in is to add
+    variables: Mapping[str, str] = {}  # defaults for the container's environment
 
 
 class Backend(Protocol):

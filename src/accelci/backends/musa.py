@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from accelci.backends import masks, nodes
 from accelci.backends.model import Access, Device, Environment, Process
-from accelci.backends.parsing import bus_id
+from accelci.backends.parsing import bus_id, odd_value
+from accelci.backends.readings import with_unread
 from accelci.backends.vendor import Vendor
 from accelci.worker.registry import STACKS
 
@@ -33,7 +34,7 @@ class Musa(Vendor):
 
 def parse_gpus(text: str) -> list[Device]:
     """A table of GPUs, then one of processes."""
-    table, _, rest = text.partition("Processes:")
+    table, heading, rest = text.partition("Processes:")
     processes = _PROCESS.findall(rest)
     gpus = [
         Device(
@@ -43,6 +44,7 @@ def parse_gpus(text: str) -> list[Device]:
             name=name.strip(),
             memory_mib=int(total) if total else None,
             used_mib=int(used) if used else None,
+            health_detail="accelci has no health query for mthreads-gmi",
             processes=tuple(
                 Process(int(pid), command.strip(), int(mib))
                 for gpu, pid, command, mib in processes
@@ -56,7 +58,15 @@ def parse_gpus(text: str) -> list[Device]:
     ]
     if not gpus:
         raise ValueError("no rows")
-    return gpus
+    is_read = heading and len(processes) == len(re.findall(r"^[0-9]", rest, re.MULTILINE))
+    return [
+        with_unread(
+            gpu,
+            memory=odd_value("mthreads-gmi", None) if gpu.memory_mib is None else "",
+            processes="" if is_read else "mthreads-gmi's table of processes has an unknown layout",
+        )
+        for gpu in gpus
+    ]
 
 
 BACKEND = Musa()

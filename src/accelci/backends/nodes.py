@@ -14,6 +14,13 @@ def existing(*paths: str) -> dict[str, str]:
     return {path: path for path in paths if path and Path(path).exists()}
 
 
+def matching(*patterns: str) -> dict[str, str]:
+    """Those that this host has, where the last part of each path may hold a wildcard."""
+    return existing(
+        *(str(path) for each in map(Path, patterns) for path in sorted(each.parent.glob(each.name)))
+    )
+
+
 def required(*paths: str) -> dict[str, str]:
     found = existing(*paths)
     if missing := [path for path in paths if path not in found]:

@@ -8,13 +8,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, combinations
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from accelci.backends import masks, nodes
-from accelci.backends.model import Access, Device, EnvChanges, Environment, Health, Process
-from accelci.backends.parsing import bus_id, number
+from accelci.backends.model import Access, Device, EnvChanges, Environment, Health
+from accelci.backends.npu_output import Chip, ChipInfo, Place, parse_info, parse_mapping
+from accelci.backends.parsing import odd_value
+from accelci.backends.readings import with_unread
 from accelci.backends.vendor import Vendor
 from accelci.worker.registry import STACKS
 
@@ -27,31 +29,17 @@ _HEALTH = {
     "UNKNOWN": Health.SICK,  # npu-smi's word for a chip that is missing or has not started
 }
 RINGS_OF_4, RINGS_OF_8, PAIRS = "rings of 4", "rings of 8", "pairs"
+# What Ascend's container runtime hands over. Each product has only some of them.
+_SHARED_NODES = ("/dev/devmm_svm", "/dev/hisi_hdc", "/dev/dvpp_cmdlist")
+_DRIVER_FILES = (
+    *("/usr/local/Ascend/driver", "/usr/local/dcmi"),
+    *("/etc/ascend_install.info", "/etc/hccl_rootinfo.json"),
+)
+# The 950's UnifiedBus: its device files, and the libraries that open them.
+_BUS_NODES = ("/dev/uburma/*", "/dev/ummu/*")
+_BUS_LIBRARIES = ("/usr/lib64/libummu*", "/usr/lib64/liburma*", "/usr/lib64/urma", "/usr/lib64/libnl*")
 
-Place = tuple[int, int]  # NPU ID, chip
 T = TypeVar("T")
-
-
-class Chip(NamedTuple):
-    """One chip's ids, from `npu-smi info -m`."""
-
-    place: Place
-    logical_id: int
-    physical_id: int | None
-    name: str
-
-
-class ChipInfo(NamedTuple):
-    """One chip's health and memory, from `npu-smi info`."""
-
-    name: str = ""
-    health: str = ""
-    bus_id: str = ""
-    physical_id: int | None = None
-    used_mib: int | None = None
-    memory_mib: int | None = None
-    ddr_and_hbm: bool = False  # only the first generation of 910 has both
-    processes: tuple[Process, ...] = ()
 
 
 class Npu(Vendor):
@@ -59,12 +47,15 @@ class Npu(Vendor):
 
     stack = STACKS["npu"]
     tools = ("npu-smi",)
+    tool_folders = ("/usr/local/sbin", "/usr/local/bin")
     topology_query = "info -t topo"
     kubernetes_resource = "huawei.com/Ascend910"
 
     def discover(self, env: Environment) -> list[Device]:
         mapping, info = self.ask(env, "info -m", "info")
-        devices = describe(mapping.listing(parse_mapping), info.optional(parse_info) or {})
+        statuses = info.optional(parse_info)
+        why_missing = f"{info.title} leaves it out" if statuses else info.complaint()
+        devices = describe(mapping.listing(parse_mapping), statuses or {}, why_missing)
         mask = env.get("ASCEND_RT_VISIBLE_DEVICES")
         visible = masks.select(
             mask, lambda entry: masks.by_index(entry, devices), devices, repeat="hides all", trim=False
@@ -89,8 +80,9 @@ class Npu(Vendor):
         }
 
     def access(self, devices: Sequence[Device], env: Environment) -> Access:
-        shared = nodes.required("/dev/davinci_manager") | nodes.existing("/dev/devmm_svm", "/dev/hisi_hdc")
-        driver = nodes.existing("/usr/local/Ascend/driver", "/usr/local/dcmi", "/etc/ascend_install.info")
+        bus = nodes.matching(*_BUS_NODES)
+        shared = nodes.required("/dev/davinci_manager") | nodes.existing(*_SHARED_NODES) | bus
+        driver = nodes.existing(*_DRIVER_FILES) | (nodes.matching(*_BUS_LIBRARIES) if bus else {})
         return Access(nodes=nodes.own(devices) | shared, files=driver | self.tool_file(env))
 
 
@@ -137,7 +129,19 @@ def _wiring(chips: Sequence[Chip], statuses: dict[Place, ChipInfo]) -> str:
     return ""
 
 
-def describe(chips: Sequence[Chip], statuses: dict[Place, ChipInfo]) -> list[Device]:
+def _with_gaps(device: Device, status: ChipInfo | None, why_missing: str) -> Device:
+    if status is None:
+        return with_unread(device, health=why_missing, memory=why_missing, processes=why_missing)
+    return with_unread(
+        device,
+        health=odd_value("npu-smi", status.health) if device.health is Health.UNKNOWN else "",
+        memory=odd_value("npu-smi", None) if status.memory_mib is None else "",
+        processes="npu-smi's table of processes has an unknown layout" if status.processes is None else "",
+    )
+
+
+def describe(chips: Sequence[Chip], statuses: dict[Place, ChipInfo], why_missing: str = "") -> list[Device]:
+    """Join npu-smi's two tables. `why_missing` explains a chip that has no status."""
     wiring = _wiring(chips, statuses) if chips else ""
     cards_per_group = {RINGS_OF_4: 4, RINGS_OF_8: 8}.get(wiring, 1)
     devices = []
@@ -155,7 +159,7 @@ def describe(chips: Sequence[Chip], statuses: dict[Place, ChipInfo]) -> list[Dev
             used_mib=status.used_mib,
             health=health,
             health_detail="" if health is Health.HEALTHY else status.health,
-            processes=status.processes,
+            processes=status.processes or (),
             label=str(card),
             wiring=wiring,
             group=str(card // cards_per_group),
@@ -163,54 +167,9 @@ def describe(chips: Sequence[Chip], statuses: dict[Place, ChipInfo]) -> list[Dev
             node="" if physical is None else f"/dev/davinci{physical}",
             physical_id=physical,
         )
+        device = _with_gaps(device, statuses.get(chip.place), why_missing)
         devices.append(replace(device, label=str(physical)) if wiring == PAIRS else device)
     return masks.numbered(devices)
-
-
-def parse_mapping(text: str) -> list[Chip]:
-    """`npu-smi info -m`, whose columns vary by product."""
-    lines = text.splitlines()
-    start = [line.strip().startswith("NPU ID") for line in lines].index(True)
-    columns = re.split(r"\s{2,}|\t", lines[start].strip())
-    chips = []
-    for line in lines[start + 1 :]:
-        row = dict(zip(columns, line.split(maxsplit=len(columns) - 1), strict=False))
-        logical = row.get("Chip Logic ID", row.get("NPU ID", ""))
-        name = row.get("Chip Name", "").strip()
-        if logical.isdigit() and name.lower() != "mcu":
-            place = int(row["NPU ID"]), int(row.get("Chip ID", 0))
-            chips.append(Chip(place, int(logical), number(row.get("Chip Phy-ID")), name))
-    return chips
-
-
-def parse_info(text: str) -> dict[Place, ChipInfo]:
-    """`npu-smi info`: two lines for each chip, then perhaps a table of processes."""
-    chips, _, processes = text.partition("Process id")
-    rows = _numbered_rows(chips)
-    statuses = dict(_status(upper, lower) for upper, lower in zip(rows[::2], rows[1::2], strict=True))
-    for where, pid, name, memory, *_ in _numbered_rows(processes):
-        card, chip = map(int, where.split())
-        if status := statuses.get((card, chip)):
-            found = (*status.processes, Process(int(pid), name, number(memory)))
-            statuses[card, chip] = status._replace(processes=found)
-    return statuses
-
-
-def _numbered_rows(table: str) -> list[list[str]]:
-    lines = [line.strip() for line in table.splitlines() if re.match(r"\s*\|\s*[0-9]", line)]
-    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
-
-
-def _status(upper: list[str], lower: list[str]) -> tuple[Place, ChipInfo]:
-    card, *name = upper[0].split()
-    chip, *device = lower[0].split()
-    pools = [(int(used), int(total)) for used, total in re.findall(r"([0-9]+)\s*/\s*([0-9]+)", lower[-1])]
-    pools = [pool for pool in pools if pool[1]]
-    used, total = pools[-1] if pools else (None, None)  # HBM comes last
-    # Cards with one chip print no device column: their NPU ID is the physical id.
-    physical = number(device[0] if device else card)
-    status = ChipInfo(" ".join(name), upper[1], bus_id(lower[1]), physical, used, total, len(pools) > 1)
-    return (int(card), int(chip)), status
 
 
 BACKEND = Npu()

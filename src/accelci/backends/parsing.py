@@ -5,12 +5,27 @@ import re
 from typing import Any
 
 MIB = 2**20
+_NOT_OFFERED = re.compile(r"\[?(N/A|Not Supported|Insufficient Permissions)\]?")
 
 
 def number(value: object) -> int | None:
     """The whole number that a value starts with ("81559 MiB"); None for "N/A" and the like."""
     match = re.match(r"\s*([0-9]+)", str(value))
     return int(match[1]) if match else None
+
+
+def is_answer(value: object) -> bool:
+    """Whether a value is a number, or the tool's way of saying that the device has no such figure."""
+    return number(value) is not None or bool(_NOT_OFFERED.fullmatch(str(value).strip()))
+
+
+def odd_value(tool: str, *values: object) -> str:
+    """Say that a tool gave the first of these values, which we cannot interpret. Empty if there is none."""
+    if not values:
+        return ""
+    if values[0] in (None, ""):
+        return f"{tool} gives no value"
+    return f"{tool} says '{str(values[0])[:60]}', which accelci does not know"
 
 
 def mebibytes(value: object, unit_bytes: int = 1) -> int | None:

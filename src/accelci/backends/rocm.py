@@ -4,14 +4,15 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
-from accelci.backends import masks, nodes, tool
-from accelci.backends.model import Access, Device, EnvChanges, Environment
+from accelci.backends import masks, nodes, tool, topology
+from accelci.backends.model import Access, Device, EnvChanges, Environment, Health
 from accelci.backends.parsing import number
+from accelci.backends.readings import Reading, with_plausible_processes, with_unread
 from accelci.backends.rocm_output import (
-    Facts,
     parse_amd_topology,
     parse_list,
     parse_metric,
@@ -20,8 +21,8 @@ from accelci.backends.rocm_output import (
     parse_rocm_smi,
     parse_rocm_topology,
     parse_static,
+    partition_address,
 )
-from accelci.backends.topology import LinkKinds
 from accelci.backends.vendor import Vendor
 from accelci.errors import InfrastructureError
 from accelci.worker.masks import mask_in_force
@@ -35,11 +36,14 @@ class Rocm(Vendor):
 
     stack = STACKS["rocm"]
     tools = ("amd-smi", "rocm-smi")
+    tool_folders = ("/opt/rocm/bin",)
     kubernetes_resource = "amd.com/gpu"
 
     def discover(self, env: Environment) -> list[Device]:
-        gpus = masks.numbered(in_kernel_order(self._list(env), read_kfd(_KFD_NODES)))
-        gpus = [replace(gpu, physical_id=int(gpu.id)) for gpu in gpus]
+        gpus = in_kernel_order(_with_health_of_whole_gpu(self._list(env)), read_kfd(_KFD_NODES))
+        gpus = [
+            replace(with_plausible_processes(gpu), physical_id=int(gpu.id)) for gpu in masks.numbered(gpus)
+        ]
         # ROCr filters first and renumbers. HIP's list counts within what is left.
         lower = env.get("ROCR_VISIBLE_DEVICES")
         left = masks.numbered(masks.select(lower, lambda e: _find(e, gpus), gpus, repeat="ends the list"))
@@ -53,23 +57,32 @@ class Rocm(Vendor):
         gpus = [replace(gpu, node=gpu.node or nodes.render_node(gpu.bus_id)) for gpu in devices]
         return Access(nodes=nodes.own(gpus) | nodes.required("/dev/kfd"))
 
-    def link_kinds(self, env: Environment) -> LinkKinds:
-        if tool.locate("amd-smi", env):
-            return self.ask(env, "topology --json")[0].optional(parse_amd_topology) or {}
-        return self.ask(env, "--showtopotype --json", of="rocm-smi")[0].optional(parse_rocm_topology) or {}
+    def ask_topology(self, env: Environment) -> tuple[tool.Reply, topology.Parser]:
+        if self.locate("amd-smi", env):
+            return self.ask(env, "topology --json")[0], parse_amd_topology
+        return self.ask(env, "--showtopotype --json", of="rocm-smi")[0], parse_rocm_topology
 
     def _list(self, env: Environment) -> list[Device]:
-        if tool.locate("rocm-smi", env) is None:
+        if not self.locate("rocm-smi", env):
             return self._ask_amd_smi(env)
-        # Early amd-smi releases ship beside a rocm-smi that works where they do not.
-        with suppress(InfrastructureError):
+        if not self.locate("amd-smi", env):
+            return self._ask_rocm_smi(env)
+        try:
             return self._ask_amd_smi(env)
+        except InfrastructureError as error:
+            # Early amd-smi releases ship beside a rocm-smi that works where they do not.
+            return [with_unread(gpu, health=error.cause.rstrip(".")) for gpu in self._ask_rocm_smi(env)]
+
+    def _ask_rocm_smi(self, env: Environment) -> list[Device]:
         query = "--showproductname --showuniqueid --showbus --showmeminfo vram --json"
-        listing, pids = self.ask(env, query, "--showpidgpus", of="rocm-smi")
-        return _with(listing.listing(parse_rocm_smi), pids.optional(parse_rocm_pids) or {})
+        listing, reply = self.ask(env, query, "--showpidgpus", of="rocm-smi")
+        pids = Reading(reply, parse_rocm_pids)
+        return [
+            with_unread(_with(gpu, pids), processes=pids.problem) for gpu in listing.listing(parse_rocm_smi)
+        ]
 
     def _ask_amd_smi(self, env: Environment) -> list[Device]:
-        full, plain, static, metric, process = self.ask(
+        full, plain, *replies = self.ask(
             env,
             "list -e --json",  # from ROCm 6.4
             "list --json",
@@ -77,16 +90,36 @@ class Rocm(Vendor):
             "metric --mem-usage --ecc --json",
             "process --json",
         )
-        gpus = full.optional(parse_list) or plain.listing(parse_list)
-        for reply, parse in ((static, parse_static), (metric, parse_metric), (process, parse_processes)):
-            gpus = _with(gpus, reply.optional(parse) or {})
-        return gpus
+        static, metric, process = map(Reading, replies, (parse_static, parse_metric, parse_processes))
+        return [
+            with_unread(
+                _with(gpu, static, metric, process),
+                health=metric.why_missing(gpu.label),
+                memory=metric.why_missing(gpu.label) or static.why_missing(gpu.label),
+                processes=process.why_missing(gpu.label),
+            )
+            for gpu in full.optional(parse_list) or plain.listing(parse_list)
+        ]
 
 
-def _with(gpus: list[Device], facts: Facts) -> list[Device]:
-    known = [replace(gpu, **facts.get(gpu.label, {})) for gpu in gpus]
+def _with(gpu: Device, *readings: Reading[dict[str, Any]]) -> Device:
+    facts = {name: value for each in readings for name, value in each.answers.get(gpu.label, {}).items()}
+    known = replace(gpu, **facts)
     # A GPU's partitions share a serial number, so the listing's own UUID comes first.
-    return [replace(new, uuid=old.uuid or new.uuid) for old, new in zip(gpus, known, strict=True)]
+    return replace(known, uuid=gpu.uuid or known.uuid)
+
+
+def _with_health_of_whole_gpu(gpus: Sequence[Device]) -> list[Device]:
+    """Only a GPU's first partition reports what concerns all of them, such as ECC errors."""
+    first = {gpu.bus_id[:-1]: gpu for gpu in gpus if gpu.bus_id.endswith(".0")}
+
+    def judged(gpu: Device) -> Device:
+        whole = first.get(gpu.bus_id[:-1], gpu)
+        if whole.health is Health.SICK or (gpu.health is Health.UNKNOWN and not gpu.unread):
+            return replace(gpu, health=whole.health, health_detail=whole.health_detail)
+        return gpu
+
+    return list(map(judged, gpus))
 
 
 def _find(entry: str, gpus: Sequence[Device]) -> Device | None:
@@ -105,8 +138,11 @@ def read_kfd(directory: Path) -> list[tuple[str, str]]:
             facts = {name: int(n) for name, n in re.findall(r"(\w+) ([0-9]+)", path.read_text())}
             if facts["simd_count"]:
                 at = facts["location_id"]
-                bus = f"{facts.get('domain', 0):04x}:{at >> 8:02x}:{at >> 3 & 31:02x}.{at & 7}"
-                gpus.append((bus, f"/dev/dri/renderD{facts['drm_render_minor']}"))
+                bus = f"{facts.get('domain', 0):04x}:{at >> 8 & 255:02x}:{at >> 3 & 31:02x}.{at & 7}"
+                # A partition's number is in the top four bits, or with other kernels in the function.
+                gpus.append(
+                    (partition_address(bus, at >> 28), f"/dev/dri/renderD{facts['drm_render_minor']}")
+                )
     return gpus
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from accelci.backends.model import Device, Health, Process
-from accelci.backends.parsing import MIB, bus_id, json_document, mebibytes, number
+from accelci.backends.model import Device, Health, Process, Unread
+from accelci.backends.parsing import MIB, bus_id, is_answer, json_document, mebibytes, number, odd_value
+from accelci.backends.readings import with_unread
 from accelci.backends.topology import LinkKinds
 
 _UNIT_BYTES = {"B": 1, "KB": 2**10, "MB": MIB, "GB": 2**30}
@@ -15,15 +16,23 @@ _UNIT_BYTES = {"B": 1, "KB": 2**10, "MB": MIB, "GB": 2**30}
 Facts = dict[str, dict[str, Any]]
 
 
+def partition_address(bus: str, partition: int) -> str:
+    """Give a partition its GPU's bus id with its own number as the function, as newer tools print it."""
+    return f"{bus[:-1]}{partition:x}" if bus and partition else bus
+
+
 def _in_runtime_order(ranked: list[tuple[int | None, Device]]) -> list[Device]:
-    """Also gives the keys. Both tools print the bus id, which a GPU's partitions may share."""
+    """Also gives the keys. Older tools print one bus id and one file for all partitions of a GPU."""
     if all(rank is not None for rank, _ in ranked):
         ranked = sorted(ranked, key=lambda pair: pair[0] or 0)
     seen: Counter[str] = Counter()
-    gpus = []
+    gpus: list[Device] = []
     for _, gpu in ranked:
         place = gpu.bus_id or gpu.uuid or gpu.label
-        gpus.append(replace(gpu, key=f"rocm-{place}" + (f"-{seen[place]}" if seen[place] else "")))
+        bus = partition_address(gpu.bus_id, seen[place])
+        key = bus or place + (f"-{seen[place]}" if seen[place] else "")
+        node = "" if any(gpu.node == earlier.node for earlier in gpus) else gpu.node
+        gpus.append(replace(gpu, key=f"rocm-{key}", bus_id=bus, node=node))
         seen[place] += 1
     return gpus
 
@@ -51,6 +60,11 @@ def _section(entry: Any, name: str) -> dict[str, Any]:
     return section if isinstance(section, dict) else {}
 
 
+def _field(entry: Any, section: str, name: str) -> Any:
+    """Return a field, "N/A" if amd-smi says that of its whole section, or None if it is missing."""
+    return "N/A" if entry.get(section) == "N/A" else _section(entry, section).get(name)
+
+
 def _size(size: Any) -> int | None:
     if isinstance(size, dict):
         return mebibytes(size["value"], _UNIT_BYTES[size["unit"]])
@@ -64,7 +78,8 @@ def parse_list(text: str) -> list[Device]:
     for label, entry in entries.items():
         render = str(entry.get("render"))
         node = f"/dev/dri/{render}" if render.startswith("renderD") else ""
-        gpu = _gpu(label, entry.get("hip_uuid"), entry["bdf"], name="AMD GPU", node=node)
+        bus = partition_address(bus_id(entry["bdf"]), number(entry.get("partition_id")) or 0)
+        gpu = _gpu(label, entry.get("hip_uuid"), bus, name="AMD GPU", node=node)
         ranked.append((number(entry.get(order)), gpu))
     return _in_runtime_order(ranked)
 
@@ -82,12 +97,19 @@ def parse_static(text: str) -> Facts:
 def parse_metric(text: str) -> Facts:
     facts: Facts = {}
     for label, entry in _entries(text).items():
-        facts[label] = {"used_mib": _size(_section(entry, "mem_usage").get("used_vram"))}
-        errors = number(_section(entry, "ecc").get("total_uncorrectable_count"))
-        if errors:
+        used, count = (
+            _field(entry, "mem_usage", "used_vram"),
+            _field(entry, "ecc", "total_uncorrectable_count"),
+        )
+        answers = {"health": count, "memory": used["value"] if isinstance(used, dict) else used}
+        odd = {fact: odd_value("amd-smi", value) for fact, value in answers.items() if not is_answer(value)}
+        facts[label] = {"used_mib": _size(used), "unread": tuple(map(Unread._make, odd.items()))}
+        if errors := number(count):
             facts[label] |= {"health": Health.SICK, "health_detail": f"uncorrectable ECC errors: {errors}"}
         elif errors == 0:
             facts[label]["health"] = Health.HEALTHY
+        else:
+            facts[label]["health_detail"] = odd.get("health", "it counts no ECC errors")
     return facts
 
 
@@ -98,8 +120,8 @@ def parse_processes(text: str) -> Facts:
 
     facts: Facts = {}
     for label, entry in _entries(text).items():
-        infos = [_section(item, "process_info") for item in entry["process_list"]]
-        facts[label] = {"processes": tuple(process(info) for info in infos if info)}
+        infos = [item["process_info"] for item in entry["process_list"]]  # a sentence, if the GPU is idle
+        facts[label] = {"processes": tuple(process(info) for info in infos if not isinstance(info, str))}
     return facts
 
 
@@ -117,19 +139,24 @@ def parse_rocm_smi(text: str) -> list[Device]:
     for card, written in json_document(text).items():
         if label := re.fullmatch(r"card([0-9]+)", card):
             facts = {name.lower(): value for name, value in written.items()}
+            sizes = [facts.get(f"vram total {kind}memory (b)") for kind in ("", "used ")]
             gpu = _gpu(
                 label[1],
                 facts.get("unique id"),
                 facts.get("pci bus"),
                 name=str(facts.get("card series", "AMD GPU")),
-                memory_mib=mebibytes(facts.get("vram total memory (b)")),
-                used_mib=mebibytes(facts.get("vram total used memory (b)")),
+                memory_mib=mebibytes(sizes[0]),
+                used_mib=mebibytes(sizes[1]),
+                health_detail="accelci has no health query for rocm-smi",
             )
+            gpu = with_unread(gpu, memory=odd_value("rocm-smi", *(s for s in sizes if not is_answer(s))))
             ranked.append((number(facts.get("node id")), gpu))
     return _in_runtime_order(ranked)
 
 
 def parse_rocm_pids(text: str) -> Facts:
+    if "PID" not in text:  # its heading has the word, even on an idle host
+        raise ValueError("no processes")
     processes: dict[str, list[Process]] = {}
     for pid, labels in re.findall(r"PID ([0-9]+) is using [0-9]+ DRM device\(s\):\s*\n([0-9 ]+)", text):
         for label in labels.split():

@@ -51,7 +51,7 @@ class Reply(Struct, frozen=True):
         if not self.failure:
             with suppress(*_UNREADABLE):
                 return parse(self.output)
-        said = " ".join(f"{self.output} {self.errors}".split())
+        said = self.said
         if _NO_HARDWARE.search(said) and _LOST_HARDWARE not in said:
             return []
         raise InfrastructureError(
@@ -60,7 +60,24 @@ class Reply(Struct, frozen=True):
             "Run it on the host and check the driver.",
         )
 
+    @property
+    def title(self) -> str:
+        return f"`{self.command}`"
+
+    def complaint(self) -> str:
+        """Say, as a clause, why `optional` gave None."""
+        said = self.said[:200].rstrip(".")
+        if not said:
+            return f"{self.title} {self.failure or 'printed nothing'}"
+        return f"{self.title} {self.failure or 'printed what accelci cannot read'} ({said})"
+
+    @property
+    def said(self) -> str:
+        """All that the tool printed, on one line."""
+        return " ".join(f"{self.output} {self.errors}".split())
+
     def optional(self, parse: Callable[[str], T]) -> T | None:
+        """The answer to any other query. With None, `complaint` has the reason to pass on."""
         if not self.failure:
             with suppress(*_UNREADABLE):
                 return parse(self.output)

@@ -1,13 +1,14 @@
 """How well devices are linked, on one scale for all vendors."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 
 from accelci.backends.model import Device
 
 # The tool's word for the link between two devices, by their labels.
 LinkKinds = dict[tuple[str, str], str]
+Parser = Callable[[str], LinkKinds]
 
 _PCIE = {"SYS": 1, "PCIE": 1, "NODE": 2, "PHB": 3, "PXB": 4, "PIX": 5}
 _FABRIC = 20
@@ -40,6 +41,12 @@ def score(kind: str) -> int:
     if lanes := re.fullmatch(r"(?:NV|XL)([0-9]{1,2})", kind):
         return _FABRIC + int(lanes[1])
     return _SCORES.get(kind, 0)
+
+
+def left_out(devices: Sequence[Device], kinds: LinkKinds) -> list[Device]:
+    """List the devices that have no link at all in the tool's table."""
+    named = {label for pair in kinds for label in pair}
+    return [device for device in devices if device.label not in named]
 
 
 def links(devices: Sequence[Device], kinds: LinkKinds) -> dict[frozenset[str], int]:

@@ -1,14 +1,16 @@
 """Intel GPUs, through xpu-smi. A card has one or more tiles, and the runtime counts either."""
 
 import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from accelci.backends import nodes
 from accelci.backends.model import Access, Device, EnvChanges, Environment, Health, Process
-from accelci.backends.parsing import bus_id, json_document, mebibytes, number
+from accelci.backends.parsing import bus_id, json_document, mebibytes, number, odd_value
+from accelci.backends.readings import Reading, with_unread
 from accelci.backends.vendor import Vendor
 from accelci.worker import masks
 from accelci.worker.registry import STACKS
@@ -18,6 +20,7 @@ _PCI_ORDER = "ZE_ENABLE_PCI_ID_DEVICE_ORDER"
 _INTEGRATED_BUS = "0000:00:02.0"
 # A job opens a context on every card that it can see, which takes a few MiB.
 _IDLE_CONTEXT_MIB = 32
+_STATUSES = ("OK", "Warning", "Critical", "Unknown")
 
 
 class Card(NamedTuple):
@@ -87,16 +90,33 @@ class Xpu(Vendor):
         listing, health, ps = self.ask(env, "discovery -j", "health -l -j", "ps -j")
         devices = listing.listing(parse_discovery)
         details = self.ask(env, *(f"discovery -d {device.label} -j" for device in devices))
-        states = health.optional(parse_health) or {}
-        processes = working(ps.optional(parse_processes) or {})
+        states, processes = Reading(health, parse_health), Reading(ps, parse_processes)
+        busy = working(processes.answers)
         cards = []
         for device, detail in zip(devices, details, strict=True):
-            tiles, total, used = detail.optional(parse_details) or (None, None, None)
-            state, why = states.get(device.label, (Health.UNKNOWN, ""))
-            known = replace(device, memory_mib=total, used_mib=used, health=state, health_detail=why)
-            tiles = tiles or (2 if re.search(r"Max 1[45]50", device.name) else 1)
-            cards.append(Card(replace(known, processes=tuple(processes.get(device.label, ()))), tiles))
+            sizes = detail.optional(parse_details)
+            tiles, total, used = sizes or (None, None, None)
+            known = replace(
+                device, memory_mib=total, used_mib=used, processes=tuple(busy.get(device.label, ()))
+            )
+            known = with_unread(
+                _with_health(known, states.answers.get(device.label, {})),
+                health=states.why_missing(device.label),
+                memory="" if total is not None else detail.complaint(),
+                processes=processes.problem,
+            )
+            cards.append(Card(known, tiles or (2 if re.search(r"Max 1[45]50", device.name) else 1)))
         return cards
+
+
+def _with_health(card: Device, statuses: dict[str, str]) -> Device:
+    """Judge a card by the worst status of its parts."""
+    odd = odd_value("xpu-smi", *(status for status in statuses.values() if status not in _STATUSES))
+    for status, health in (("Critical", Health.SICK), ("Warning", Health.DEGRADED), ("OK", Health.HEALTHY)):
+        if parts := [part.replace("_", " ") for part in statuses if statuses[part] == status]:
+            detail = "" if health is Health.HEALTHY else f"{status}: {', '.join(parts)}"
+            return with_unread(replace(card, health=health, health_detail=detail), health=odd)
+    return with_unread(replace(card, health_detail="xpu-smi knows the status of no part"), health=odd)
 
 
 def _units(cards: Sequence[Card], hierarchy: str) -> list[Unit]:
@@ -164,7 +184,7 @@ def _device(unit: Unit, hierarchy: str) -> Device:
     )
 
 
-def working(processes: dict[str, list[Process]]) -> dict[str, list[Process]]:
+def working(processes: Mapping[str, list[Process]]) -> dict[str, list[Process]]:
     return {
         label: [p for p in found if p.memory_mib is None or p.memory_mib >= _IDLE_CONTEXT_MIB]
         for label, found in processes.items()
@@ -197,23 +217,23 @@ def parse_details(text: str) -> tuple[int | None, int | None, int | None]:
     return number(facts.get("number_of_tiles")), total, total - free if total and free is not None else None
 
 
-def parse_health(text: str) -> dict[str, tuple[Health, str]]:
-    return {str(entry["device_id"]): _worst(entry) for entry in json_document(text)["device_list"]}
-
-
-def _worst(entry: dict[str, Any]) -> tuple[Health, str]:
-    states = {part: str(facts.get("status")) for part, facts in entry.items() if isinstance(facts, dict)}
-    for status, health in (("Critical", Health.SICK), ("Warning", Health.DEGRADED)):
-        if parts := [part.replace("_", " ") for part, state in states.items() if state == status]:
-            return health, f"{status}: {', '.join(parts)}"
-    return Health.HEALTHY if "OK" in states.values() else Health.UNKNOWN, ""
+def parse_health(text: str) -> dict[str, dict[str, str]]:
+    """The status of each part, for the cards that have any."""
+    cards = {
+        str(entry["device_id"]): {
+            part: str(facts["status"]) for part, facts in entry.items() if isinstance(facts, dict)
+        }
+        for entry in json_document(text)["device_list"]
+    }
+    return {label: statuses for label, statuses in cards.items() if statuses}
 
 
 def parse_processes(text: str) -> dict[str, list[Process]]:
     processes: dict[str, list[Process]] = {}
-    for entry in json_document(text)["device_util_by_proc_list"]:
-        name = str(entry["process_name"])
-        if name != "xpu-smi":
+    for entry in json_document(text)["device_util_by_proc_list"] or []:
+        # The tool lists itself. From version 2, a name is the whole command line.
+        name = str(entry["process_name"]).replace("\0", " ").strip()
+        if PurePath(name.partition(" ")[0]).name != "xpu-smi":
             process = Process(int(entry["process_id"]), name, mebibytes(entry.get("mem_size"), 1024))
             processes.setdefault(str(entry["device_id"]), []).append(process)
     return processes

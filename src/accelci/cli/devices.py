@@ -7,14 +7,15 @@ import click
 import msgspec
 
 from accelci import backends
-from accelci.backends.model import Backend, Device, Health
+from accelci.backends import advice, unlisted
+from accelci.backends.model import Backend, Device, Health, Pairing
 from accelci.host.leases import holder_of
 from accelci.worker import emulation
 
 _COLOURS = {Health.HEALTHY: "green", Health.DEGRADED: "yellow", Health.SICK: "red", Health.UNKNOWN: "dim"}
 _JSON_FIELDS = (
     *("backend", "id", "name", "health", "health_detail", "memory_mib", "used_mib", "processes"),
-    *("key", "uuid", "bus_id"),
+    *("key", "uuid", "bus_id", "exclusive"),
 )
 
 
@@ -28,14 +29,21 @@ def command(as_json: bool, name: str | None) -> None:
     devices, faults = backends.survey(asked, os.environ)
     if faults and not devices:
         raise faults[0]
+    warnings = [] if name or devices else unlisted.check(os.environ)
+    pairings = {}
+    for backend in asked:
+        if own := [device for device in devices if device.backend == backend.stack.name]:
+            pairing = pairings[backend.stack.name] = backend.pairing(own, os.environ)
+            warnings += [*advice.caveats(own, pairing), *advice.hints(own)]
     if as_json:
-        click.echo(json.dumps([_as_json(device) for device in devices], indent=2))
+        listed = [_as_json(device, pairings.get(device.backend, Pairing())) for device in devices]
+        click.echo(json.dumps(listed, indent=2))
     elif devices:
         _print_table(devices)
     else:
         click.echo(_none_found(asked))
-    for fault in faults:
-        click.echo(f"warning: {fault}", err=True)
+    for warning in (*faults, *warnings):
+        click.echo(f"warning: {warning}", err=True)
 
 
 def _none_found(asked: list[Backend]) -> str:
@@ -45,11 +53,12 @@ def _none_found(asked: list[Backend]) -> str:
     return "No accelerator found on this host. The cpu backend needs none."
 
 
-def _as_json(device: Device) -> dict[str, Any]:
+def _as_json(device: Device, pairing: Pairing) -> dict[str, Any]:
     facts = msgspec.to_builtins(device)
     return {
         **{name: facts[name] for name in _JSON_FIELDS},
-        "healthy": device.health is not Health.SICK,
+        "healthy": None if device.health is Health.UNKNOWN else device.health is not Health.SICK,
+        "unread": dict(device.unread) | ({"links": pairing.unread} if pairing.unread else {}),
         "held_by": holder_of(device),
     }
 
@@ -70,7 +79,7 @@ def _print_table(devices: list[Device]) -> None:
             Text(
                 ": ".join(filter(None, [device.health.value, device.health_detail])), _COLOURS[device.health]
             ),
-            ", ".join(str(process.pid) for process in device.processes),
+            "?" if "processes" in dict(device.unread) else ", ".join(str(p.pid) for p in device.processes),
             Text(holder_of(device)),
         )
     # In a log or a pipe, each device stays on one line.

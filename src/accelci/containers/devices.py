@@ -33,7 +33,7 @@ def device_options(
     # NVIDIA's images ask for every GPU, and get them where its runtime is the engine's default.
     unasked = {} if access.plugin == "nvidia" else {"NVIDIA_VISIBLE_DEVICES": "void"}
     return {
-        "environment": {**(variables or {}), **unasked},
+        "environment": {**access.variables, **(variables or {}), **unasked},
         "devices": [
             {"PathOnHost": node, "PathInContainer": inside, "CgroupPermissions": "rw"}
             for inside, node in access.nodes.items()

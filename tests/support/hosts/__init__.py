@@ -16,7 +16,7 @@ from support.hosts import simulated_host, simulated_masks
 # The first model is the default.
 MODELS = {
     "cuda": ("H100", "MIG", "some MIG", "mixed", "old driver"),
-    "rocm": ("MI300X", "rocm-smi", "amd-smi 6.2"),
+    "rocm": ("MI300X", "rocm-smi", "amd-smi 6.2", "CPX"),
     "xpu": ("Max 1100", "two-tile", "integrated"),
     "npu": ("910B", "910A", "A3", "310P Duo", "950"),
     "mlu": ("MLU370-S4", "MLU370-X8"),
@@ -38,6 +38,9 @@ _FAULTS = {
     "forks_on": None,  # the indexes of the devices that do so; None for all
     "dead": {},  # by index as a string, "crash", "hang", "raise" or "unseen", whatever the tool says
     "hidden_import": None,  # "crash": what importing torch does if the mask hides every device
+    "bad_query": None,  # a word of one query, and "exit", "garbage", "nothing" or "omit" (the last device)
+    "compute_mode": "Default",  # or "Exclusive" or "Prohibited", on cuda and mlu
+    "persistence": True,  # on cuda
     "tool_seconds": 0,  # that each call of the tool takes
     "tool_log": None,  # a file that gets a line for each call
 }
@@ -80,7 +83,7 @@ class SimulatedHost:
         self._state = self._site / simulated_host.STATE_FILE
         self._bin.mkdir(parents=True)
         self._site.mkdir()
-        per_card = {"MIG": 4, "two-tile": 2, "A3": 2, "310P Duo": 2}.get(model, 1)
+        per_card = {"MIG": 4, "CPX": 4, "two-tile": 2, "A3": 2, "310P Duo": 2}.get(model, 1)
         slots = slots or range(count)
         places = [divmod(n, per_card) for n in range(count)]
         if model == "some MIG":
@@ -141,7 +144,7 @@ class SimulatedHost:
         return simulated_masks.uuid(state, next(d for d in state["devices"] if d["index"] == index))
 
     def set_health(self, index, health):
-        """One of sick, warning and ok. Only Ascend's and Intel's tools show a warning."""
+        """One of sick, warning, odd (a new word) and ok. Only Ascend and Intel show the middle two."""
         simulated_host.set_health(index, health, self._state)
 
     def occupy(self, index, fraction, pid=None):

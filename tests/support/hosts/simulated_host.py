@@ -104,7 +104,7 @@ def _device(state, index):
 
 
 def set_health(index, health, path=_HERE):
-    assert health in ("sick", "warning", "ok"), health
+    assert health in ("sick", "warning", "odd", "ok"), health
     _edit(path, lambda state: _device(state, index).update(health=health))
 
 

@@ -9,6 +9,7 @@ import simulated_host
 from simulated_masks import card_uuid, cards, is_slice, resolve, uuid
 
 MEMORY_MIB = 65536
+_HEALTH_WORDS = {"ok": "OK", "warning": "Warning", "sick": "Critical", "odd": "Throttled"}
 
 
 def main(arguments):
@@ -19,6 +20,13 @@ def main(arguments):
     time.sleep(state["faults"]["tool_seconds"])
     if state["tool"] == "hang":
         time.sleep(600)
+    word, how = state["faults"]["bad_query"] or (None, None)
+    if word and word in " ".join(arguments) + "$":
+        state["tool"] = how
+    if state["tool"] == "nothing":
+        return
+    if state["tool"] == "omit":
+        state["devices"].pop(0 if state["backend"] == "rocm" else -1)
     if state["tool"] == "exit":
         _fail("Failed to initialize: Driver/library version mismatch", 18)
     if state["tool"] == "garbage":
@@ -50,7 +58,7 @@ def _processes(parts):
 
 
 def _health(parts):
-    return max((part["health"] for part in parts), key=["ok", "warning", "sick"].index)
+    return max((part["health"] for part in parts), key=["ok", "odd", "warning", "sick"].index)
 
 
 def _matrix(labels, link, same, separator):
@@ -85,6 +93,19 @@ def nvidia_smi(state, arguments):
                 profile = "1c.2g.20gb" if state["model"] == "some MIG" and part["part"] < 2 else "1g.10gb"
                 lines.append(f"  MIG {profile:<12}Device  {part['part']}: (UUID: {uuid(state, part)})")
         return "\n".join(lines)
+    if arguments == ["-q", "-x"]:
+        entry = "<gpu><uuid>{}</uuid><minor_number>{}</minor_number><mig_devices>{}</mig_devices></gpu>"
+        part = "<mig_device><gpu_instance_id>{}</gpu_instance_id><compute_instance_id>0</compute_instance_id>"
+        entries = [
+            entry.format(
+                card_uuid(gpu[0]),
+                (gpu[0]["card"] + 2) % 8,  # a GPU's file is not numbered as its index is
+                "".join(part.format(7 + d["part"]) + "</mig_device>" for d in gpu if is_slice(state, d)),
+            )
+            for gpu in gpus
+        ]
+        head = '<?xml version="1.0" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v12.dtd">'
+        return f"{head}\n<nvidia_smi_log>{''.join(entries)}</nvidia_smi_log>"
     if arguments == ["topo", "-m"]:
         labels = [f"GPU{n}" for n in range(len(gpus))]
         return "\x1b[4m" + _matrix(labels, lambda a, b: "NV12" if a // 4 == b // 4 else "SYS", " X ", "\t")
@@ -101,6 +122,8 @@ def _nvidia_facts(state, n, gpu):
         "memory.total": MEMORY_MIB,
         "memory.used": _used(gpu),
         "ecc.errors.uncorrected.volatile.total": 3 if sick else 0,
+        "compute_mode": state["faults"]["compute_mode"].replace("Exclusive", "Exclusive_Process"),
+        "persistence_mode": "Enabled" if state["faults"]["persistence"] else "Disabled",
     }
     if state["model"] != "old driver":
         facts["mig.mode.current"] = "Enabled" if is_slice(state, gpu[0]) else "Disabled"
@@ -128,9 +151,17 @@ def _amd_entry(state, gpus, gpu, arguments):
     if "-e" in arguments:
         hip_id = state["devices"].index(gpu)
         listed |= {"render": f"renderD{128 + n}", "hip_id": hip_id, "hip_uuid": uuid(state, gpu)}
+    ecc = {"total_uncorrectable_count": 2 if gpu["health"] == "sick" else 0}
+    if state["model"] == "CPX":  # only a GPU's first partition reports for the whole of it
+        whole = [other for other in gpus if other["card"] == gpu["card"]]
+        listed |= {"bdf": f"0000:{0x18 + 16 * gpu['card']:02x}:00.{gpu['part']}", "partition_id": gpu["part"]}
+        ecc = "N/A" if gpu["part"] else {"total_uncorrectable_count": 2 * (_health(whole) == "sick")}
+    totals = {}  # each process is listed on every GPU, with its memory on all of them
+    for pid, mib in _processes(gpus):
+        totals[pid] = totals.get(pid, 0) + mib
     running = [
         {"name": "python", "pid": pid, "memory_usage": {"vram_mem": size(mib * 2**20, "B")}}
-        for pid, mib in _processes([gpu])
+        for pid, mib in totals.items()
     ]
     kinds = ["SELF" if o is gpu else "XGMI" if o["index"] // 4 == n // 4 else "PCIE" for o in gpus]
     return {
@@ -144,7 +175,7 @@ def _amd_entry(state, gpus, gpu, arguments):
         },
         "metric": {
             "mem_usage": {"total_vram": size(MEMORY_MIB), "used_vram": size(_used([gpu], 283))},
-            "ecc": {"total_uncorrectable_count": 2 if gpu["health"] == "sick" else 0},
+            "ecc": ecc,
         },
         "process": {
             "process_list": [{"process_info": info} for info in running or ["No running processes detected"]]
@@ -159,7 +190,8 @@ def rocm_smi(state, arguments):
         return "WARNING: No AMD GPUs specified"
     if "--showpidgpus" in arguments:
         users = [(pid, n) for n, gpu in enumerate(gpus) for pid, _ in _processes([gpu])]
-        return "\n".join(f"PID {pid} is using 1 DRM device(s):\n{n} " for pid, n in users)
+        lines = [f"PID {pid} is using 1 DRM device(s):\n{n} " for pid, n in users]
+        return "\n".join(["==== GPUs Indexed by PID ====", *(lines or ["No KFD PIDs currently running"])])
     if "--showtopotype" in arguments:
         name = "(Topology) Link type between DRM devices {} and {}"
         return {"system": {name.format(a, b): "XGMI" for b in range(len(gpus)) for a in range(b)}}
@@ -192,22 +224,26 @@ def xpu_smi(state, arguments):
             "memory_free_size_byte": str((len(gpu) * MEMORY_MIB - _used(gpu)) * 2**20),
         }
     if arguments[0] == "health":
-        words = {"ok": "OK", "warning": "Warning", "sick": "Critical"}
         return {
             "device_list": [
-                {"device_id": n, "memory": {"status": words[_health(gpu)]}, "power": {"status": "Unknown"}}
+                {
+                    "device_id": n,
+                    "memory": {"status": _HEALTH_WORDS[_health(gpu)]},
+                    "power": {"status": "Unknown"},
+                }
                 for n, gpu in enumerate(gpus)
             ]
         }
     if arguments[0] == "ps":
-        everyone = [(pid, "python") for pid, _ in _processes(state["devices"])] + [(os.getpid(), "xpu-smi")]
+        everyone = [(pid, "python") for pid, _ in _processes(state["devices"])]
+        everyone.append((os.getpid(), "\0".join(sys.argv) + "\0"))  # itself, by its whole command line
         return {
             "device_util_by_proc_list": [
                 {
                     "device_id": n,
                     "process_id": pid,
                     "process_name": name,
-                    "mem_size": dict(_processes(gpu)).get(pid, 7) * 1024,
+                    "mem_size": dict(_processes(gpu)).get(pid, 206 if pid == os.getpid() else 7) * 1024,
                 }
                 for n, gpu in enumerate(gpus)
                 for pid, name in everyone
@@ -243,6 +279,10 @@ def npu_smi(state, arguments):
     if arguments == ["info", "-t", "topo"] and model == "910B":
         labels = [f"NPU{chip['card']}" for chip in chips]
         return _matrix(labels, lambda a, b: "HCCS" if a // 8 == b // 8 else "PIX", "X", "    ")
+    if arguments == ["info", "-t", "topo"]:
+        _fail("This device does not support querying topo.", 215)
+    if arguments == ["info"] and model == "950":
+        return _npu_950_info(chips)
     return _npu_info(chips, model, name) if arguments == ["info"] else None
 
 
@@ -257,11 +297,25 @@ def _npu_mapping(state, name):
     return "\n".join("\t" + "".join(f"{c:<24}" for n, c in enumerate(row) if n not in absent) for row in rows)
 
 
-def _npu_info(chips, model, name):
-    def row(*cells):
-        return "| " + " | ".join(f"{cell!s:<22}" for cell in cells) + " |"
+def _npu_row(*cells):
+    return "| " + " | ".join(f"{cell!s:<22}" for cell in cells) + " |"
 
-    border = "+" + "=" * 100 + "+"
+
+def _npu_950_info(chips):
+    """The NPU ID has a column of its own, and no row names a chip."""
+    row, border = _npu_row, "+" + "=" * 100 + "+"
+    lines = [row("NPU ID", "Name", "Health", "Power(W)  Temp(C)"), row("", "", "Bus-Id", "Memory  HBM(MB)")]
+    for chip in chips:
+        health = _HEALTH_WORDS[chip["health"]].replace("Critical", "Alarm")
+        lines += [border, row(chip["card"], "Ascend950PR", health, "250.0    60    0 / 0")]
+        lines.append(row("", "", _bus(chip), f"0    0 / 0    {_used([chip], 3100)} / {MEMORY_MIB}"))
+    lines += [border, row("NPU ID", "Process id", "Process name", "Process memory"), border]
+    lines += [row(chip["card"], pid, "python", mib) for chip in chips for pid, mib in _processes([chip])]
+    return "\n".join([*lines, border])
+
+
+def _npu_info(chips, model, name):
+    row, border = _npu_row, "+" + "=" * 100 + "+"
     second = {"A3": "Phy-ID", "310P Duo": "Device"}.get(model, "")
     lines = [
         row("npu-smi 24.1.0", "Version: 24.1.0"),
@@ -269,7 +323,7 @@ def _npu_info(chips, model, name):
         row(f"Chip  {second}", "Bus-Id", "AICore(%)   Memory-Usage(MB)  HBM-Usage(MB)"),
     ]
     for chip in chips:
-        health = {"ok": "OK", "warning": "Warning", "sick": "Critical"}[chip["health"]]
+        health = _HEALTH_WORDS[chip["health"]]
         ddr = {"910A": "1500 / 15000", "310P Duo": ""}.get(model, "0    / 0")
         memory = f"0    {ddr}    {_used([chip], 3100):<5}/ {MEMORY_MIB}"
         lines += [
@@ -330,6 +384,7 @@ def cnmon(state, arguments):
             "CardNum": n,
             "ProductName": state["model"],
             "UUID": uuid(state, card),
+            "ComputeMode": state["faults"]["compute_mode"],
             "SN": f"5521{card['index'] // (2 if state['model'] == 'MLU370-X8' else 1):08}",
             "HealthState": {"Device": "Bad" if card["health"] == "sick" else "Good", "Driver": "Running"},
             "PCI": {"DomainID": "0000", "Bus": _bus(card)[5:7], "Device": "00", "Function": "0"},
