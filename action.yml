@@ -6,7 +6,7 @@ branding:
 
 inputs:
   command:
-    description: plan, run, report, gate, lint, comment, wait or respond. `accelci init` writes workflows that use them.
+    description: plan, start, run, finish, report, gate, lint, comment, wait or respond. `accelci init` writes workflows that use them.
     required: true
   config:
     description: The config file.
@@ -23,14 +23,26 @@ inputs:
   retention-days:
     description: Days that GitHub keeps the step's artifacts, except a branch's baseline.
     default: "14"
+  has-steps:
+    description: For plan. Whether this workflow holds the config's `steps`. If not, a config that has some is refused.
+    default: "false"
   runner-token:
     description: For plan. A token that may list self-hosted runners, to notice a target with none online.
     default: ""
   job:
-    description: For run. The matrix entry, as JSON.
+    description: For start, run and finish. The matrix entry, as JSON.
     default: "{}"
   target:
     description: For run, the target, if there is no matrix. For report, the optional target that has ended.
+    default: ""
+  started:
+    description: For run and finish. The output of `start`, if the job has that step.
+    default: ""
+  results:
+    description: For finish. The output of `run`.
+    default: ""
+  steps:
+    description: For finish. A line for each step of your own, with its conclusion, `before` or `after`, and its title.
     default: ""
   needs:
     description: For gate and report. The `needs` context, as JSON.
@@ -64,6 +76,9 @@ outputs:
   draft:
     description: From plan. `true` if required tests wait until the pull request is ready, so the gate must not have its required name.
     value: ${{ steps.plan.outputs.draft }}
+  started:
+    description: From start. Lets run and finish tell what the steps in between have exported.
+    value: ${{ steps.tool.outputs.folder }}/environment.json
   results:
     description: From run. The folder with results.json, junit.xml and the logs.
     value: ${{ steps.tool.outputs.folder }}/out
@@ -97,15 +112,33 @@ runs:
         INPUT_SCOPE: ${{ inputs.scope }}
         ACCELCI_DISABLED: ${{ inputs.disabled }}
         ACCELCI_DRAFT_GATE: ${{ inputs.draft-gate }}
+        ACCELCI_HAS_STEPS: ${{ inputs.has-steps }}
         ACCELCI_RUNNER_TOKEN: ${{ inputs.runner-token }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: exec "$INPUT_ACCELCI" plan -c "$INPUT_CONFIG" --scope "$INPUT_SCOPE" --out "$INPUT_FOLDER/out"
 
     - name: Set up the tests' Python
-      if: inputs.command == 'run' && fromJSON(inputs.job).python
+      if: (inputs.command == 'start' || inputs.command == 'run' && !inputs.started) && fromJSON(inputs.job).python
       uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
       with:
         python-version: ${{ fromJSON(inputs.job).python }}
+
+    - name: Record the environment
+      if: inputs.command == 'start'
+      shell: bash
+      env:
+        INPUT_ACCELCI: ${{ steps.tool.outputs.accelci }}
+        INPUT_FOLDER: ${{ steps.tool.outputs.folder }}
+      run: exec "$INPUT_ACCELCI" action start "$INPUT_FOLDER/environment.json"
+
+    - name: Restore pip's downloads
+      id: pip
+      if: inputs.command == 'run' && fromJSON(inputs.job).pip-cache
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ env.PIP_CACHE_DIR || '~/.cache/pip' }}
+        key: ${{ fromJSON(inputs.job).pip-cache.key }}
+        restore-keys: ${{ fromJSON(inputs.job).pip-cache.prefix }}
 
     - name: Fetch the frozen timings
       if: inputs.command == 'run' && fromJSON(inputs.job).timings
@@ -121,23 +154,47 @@ runs:
         INPUT_ACCELCI: ${{ steps.tool.outputs.accelci }}
         INPUT_FOLDER: ${{ steps.tool.outputs.folder }}
         INPUT_CONFIG: ${{ inputs.config }}
+        INPUT_STARTED: ${{ inputs.started }}
         INPUT_WHICH: ${{ fromJSON(inputs.job).id && '--job=-' || format('--target={0}', inputs.target) }}
-      # A cancel signals only the step's first process.
+      # A cancel signals only the step's first process. Tests could read its OIDC token in /proc.
       # `job` and `needs` grow with the config, and Linux allows 128 KiB in a variable, so they go to stdin.
       # The shell expands nothing in a quoted here-document, and no line that toJSON writes can end it.
       run: | # zizmor: ignore[template-injection]
+        unset ACTIONS_ID_TOKEN_REQUEST_TOKEN ACTIONS_ID_TOKEN_REQUEST_URL
         exec "$INPUT_ACCELCI" run -c "$INPUT_CONFIG" "$INPUT_WHICH" --setup \
           --timings "$INPUT_FOLDER/in/timings.json" --out "$INPUT_FOLDER/out" <<'END_OF_JSON'
         ${{ toJSON(fromJSON(inputs.job)) }}
         END_OF_JSON
 
-    - name: Take secrets out of the results
-      id: redact
-      if: always() && inputs.command == 'run' && steps.tool.outcome == 'success' && fromJSON(inputs.job).secrets[0]
+    - name: Save pip's downloads
+      if: inputs.command == 'run' && fromJSON(inputs.job).pip-cache.save && steps.pip.outputs.cache-hit != 'true'
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ env.PIP_CACHE_DIR || '~/.cache/pip' }}
+        key: ${{ fromJSON(inputs.job).pip-cache.key }}
+
+    - name: Add the failed steps to the results
+      if: always() && inputs.command == 'finish' && steps.tool.outcome == 'success'
       shell: bash
       env:
         INPUT_ACCELCI: ${{ steps.tool.outputs.accelci }}
         INPUT_FOLDER: ${{ steps.tool.outputs.folder }}
+        INPUT_RESULTS: ${{ inputs.results }}
+        INPUT_STEPS: ${{ inputs.steps }}
+      run: | # zizmor: ignore[template-injection]
+        exec "$INPUT_ACCELCI" action finish --job - --results "$INPUT_RESULTS" --steps "$INPUT_STEPS" \
+          --out "$INPUT_FOLDER/out" <<'END_OF_JSON'
+        ${{ toJSON(fromJSON(inputs.job)) }}
+        END_OF_JSON
+
+    - name: Take secrets out of the results
+      id: redact
+      if: always() && steps.tool.outputs.artifact && (fromJSON(inputs.job).secrets[0] || inputs.started)
+      shell: bash
+      env:
+        INPUT_ACCELCI: ${{ steps.tool.outputs.accelci }}
+        INPUT_FOLDER: ${{ steps.tool.outputs.folder }}
+        INPUT_STARTED: ${{ inputs.started }}
         INPUT_SECRETS: ${{ join(fromJSON(inputs.job).secrets, ' ') }}
       run: exec "$INPUT_ACCELCI" action redact "$INPUT_FOLDER/out" "$INPUT_SECRETS"
 
@@ -205,12 +262,12 @@ runs:
 
     - name: Upload
       id: upload
-      if: always() && steps.tool.outputs.artifact && (!fromJSON(inputs.job).secrets[0] || steps.redact.outcome == 'success')
+      if: always() && steps.tool.outputs.artifact && (!fromJSON(inputs.job).secrets[0] && !inputs.started || steps.redact.outcome == 'success')
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: ${{ steps.tool.outputs.artifact }}
         path: ${{ steps.tool.outputs.folder }}/out
-        overwrite: ${{ inputs.command == 'report' }}
+        overwrite: ${{ inputs.command == 'report' || inputs.command == 'finish' }}
         retention-days: ${{ inputs.retention-days }}
         if-no-files-found: ignore
 

@@ -1,4 +1,5 @@
-# Written by `accelci init` from accelci.yml (6c12ac2c).
+# Written by `accelci init` from accelci.yml (73df52af).
+# Checksum 395572c8, by which `accelci init` notices a hand edit.
 # Edit the config, not this file, and run `accelci init` again.
 #
 # `/accelci run [TARGET...] [COMMIT]` and `/accelci rerun`, from people with write access.

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from accelci.cli.options import config_option
+from accelci.cli.options import config_option, read_dash
 from accelci.errors import ExitCode, InfrastructureError, UsageError
 from accelci.github import commands
 from accelci.github.variables import run_attempt
 
-_STEPS = ("plan", "run", "gate", "report", "lint", "comment", "wait", "respond")
+_STEPS = ("plan", "start", "run", "finish", "gate", "report", "lint", "comment", "wait", "respond")
 _WAIT_SECONDS = 350 * 60  # GitHub ends a hosted job after six hours
 
 author_option = click.option(
@@ -39,13 +39,14 @@ def prepare(config_path: Path, step: str, scope: str, job: str) -> None:
     from accelci.plan.names import Names
 
     names, attempt = Names(config_path), run_attempt()
-    if step == "run" and not job:
+    if step in ("run", "finish") and not job:
         raise UsageError(
-            "`command: run` needs to know its job.", "Give `job: ${{ toJSON(matrix) }}`, or `target`."
+            f"`command: {step}` needs to know its job.", "Give `job: ${{ toJSON(matrix) }}`, or `target`."
         )
     artifacts = {
         "plan": names.plan_artifact(scope, attempt),  # type: ignore[arg-type]
         "run": names.result_artifact(job, attempt),
+        "finish": names.result_artifact(job, attempt),
         "lint": names.lint_artifact(attempt),
         "report": names.merged_artifact(attempt),
     }
@@ -60,13 +61,36 @@ def prepare(config_path: Path, step: str, scope: str, job: str) -> None:
 
 
 @command.command()
+@click.argument("file", type=click.Path(path_type=Path))
+def start(file: Path) -> None:
+    """Record the environment that the job has before its own steps."""
+    from accelci.host.exports import record_environment
+
+    record_environment(os.environ, file)
+
+
+@command.command()
+@click.option("--job", required=True, callback=read_dash)
+@click.option("--results", default="")
+@click.option("--steps", default="")
+@click.option("--out", type=click.Path(path_type=Path), required=True)
+def finish(job: str, results: str, steps: str, out: Path) -> None:
+    """Write the job's results again, with those of its own steps that failed."""
+    from accelci.steps.step_failures import record_failures
+
+    record_failures(steps, job, Path(results) if results else None, out)
+
+
+@command.command()
 @click.argument("directory", type=click.Path(path_type=Path))
 @click.argument("variables")
 def redact(directory: Path, variables: str) -> None:
-    """Take the values of these variables, separated by spaces, out of the results."""
+    """Take exported credentials, and the values of the variables in this list, out of the results."""
+    from accelci.host.exports import exported
     from accelci.steps import redaction
 
-    redaction.redact(directory, [os.environ.get(name, "") for name in variables.split()])
+    named = [os.environ.get(name, "") for name in variables.split()]
+    redaction.redact(directory, [*named, *exported(os.environ).credentials().values()])
 
 
 @command.command()

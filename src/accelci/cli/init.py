@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from accelci.cli.messages import warn
+from accelci.cli.messages import say, warn
 from accelci.cli.options import config_option
 from accelci.cli.writing import writing
 from accelci.config import load_config, parse_config
@@ -13,7 +13,10 @@ from accelci.plan.names import Names
 from accelci.worker import emulation
 from accelci.worker.registry import STACKS
 from accelci.workflows import generate
+from accelci.workflows.edits import find_edit
+from accelci.workflows.pins import replaced_pins
 from accelci.workflows.reference import NO_ACTION, known_action
+from accelci.workflows.shape import Shape
 from accelci.workflows.starter import emulated_target, starter_config
 
 
@@ -35,7 +38,11 @@ from accelci.workflows.starter import emulated_target, starter_config
     "--reusable", is_flag=True, help="Write a workflow that the owner's other repositories can call."
 )
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 if the workflows are out of date.")
-@click.option("--force", is_flag=True, help="Replace workflows that were not written from this config.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Replace workflows that were edited by hand, or not written from this config.",
+)
 @click.pass_context
 def command(
     ctx: click.Context,
@@ -54,6 +61,9 @@ def command(
     own = [Path(names.workflow(kind)) for kind in ["reusable"] * reusable + ["required"]]
     action = action or known_action(own + sorted(own[0].parent.glob("accelci*-command.yml")))
     changed = generate.changes(generate.render(config, names, action or NO_ACTION, reusable), names, force)
+    _show_edits(changed, config, names, reusable, refuse=not (force or check))
+    if reusable and Shape.of(config).has_steps:
+        warn("The reusable workflow runs no `steps`, and its plan refuses a config that has some.")
     if starter:  # only now, so that a refusal leaves nothing behind
         _write(config_path, starter)
     for path, text in changed.items():
@@ -73,6 +83,24 @@ def command(
         warn(
             "GitHub will refuse these workflows until they name a copy of accelci that you trust. "
             "Run `accelci init --action OWNER/accelci@COMMIT`."
+        )
+
+
+def _show_edits(
+    changed: dict[Path, str | None], config: Config, names: Names, reusable: bool, refuse: bool
+) -> None:
+    """Show the hand edits that these changes drop. With `refuse`, stop if there is one."""
+    kinds = {Path(names.workflow(kind)): kind for kind in generate.kinds(reusable)}
+    edits = [edit for path, text in changed.items() if (edit := find_edit(kinds[path], text, config, names))]
+    for edit in edits:
+        say(edit.describe())
+        if changed[edit.path] is None:
+            say("  The config no longer needs this workflow, so `init` removes it.")
+    if edits and refuse:
+        raise UsageError(
+            "Nothing was written, since these edits would be lost.",
+            f"Move them into {names.config}, and run `accelci init --force`. "
+            "To maintain a workflow by hand, remove its first line and leave `init` out.",
         )
 
 
@@ -97,9 +125,12 @@ def _check_place(config_path: Path, names: Names, backends: tuple[str, ...]) -> 
 
 
 def _write(path: Path, text: str | None) -> None:
+    present = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
     with writing(path.parent):
         if text is None:
             path.unlink()
         else:
             path.write_text(text, "utf-8")
     click.echo(f"{'Removed' if text is None else 'Wrote'} {path}")
+    for old, new in dict(replaced_pins(present, text or "")).items():
+        say(f"  It now uses {new} in place of {old}.")

@@ -94,6 +94,6 @@ def _hand_on(planner: Planner, plan: Plan, config: Config, names: Names, out: Pa
         save(Evidence(plans=[plan], results=kept), out)
         write_timings(planner.timings, out / "timings.json")
     timings = names.plan_artifact(plan.scope, plan.run_attempt) if planner.timings.seconds else ""
-    entries = matrix(plan, config, timings)
+    entries = matrix(plan, config, timings, planner.cache_facts())
     commands.set_outputs(step_outputs(entries, list(config.suites), plan.draft))
     return entries

@@ -8,15 +8,22 @@ import msgspec
 from accelci.config.model import Config
 from accelci.job import JobSpec
 from accelci.plan.model import Job, JobState, Plan
+from accelci.plan.pip_cache import CacheFacts, pip_cache
 
 
-def matrix(plan: Plan, config: Config, timings: str = "") -> list[dict[str, Any]]:
+def matrix(
+    plan: Plan, config: Config, timings: str = "", cache: CacheFacts | None = None
+) -> list[dict[str, Any]]:
     """The jobs that may run now. `timings` names the artifact with the run's frozen timings."""
     return [
-        _entry(job, plan, config) | {"timings": timings}
+        _entry(job, plan, config) | {"timings": timings} | _cache(config, job, cache)
         for job in plan.jobs
         if job.state is JobState.RUN and plan.covers(job.required)
     ]
+
+
+def _cache(config: Config, job: Job, facts: CacheFacts | None) -> dict[str, Any]:
+    return {"pip-cache": msgspec.to_builtins(pip_cache(config, job, facts)) or ""} if facts else {}
 
 
 def _entry(job: Job, plan: Plan, config: Config) -> dict[str, Any]:
@@ -35,6 +42,7 @@ def _entry(job: Job, plan: Plan, config: Config) -> dict[str, Any]:
         "name": job.name,
         **{key: value for key, value in msgspec.structs.asdict(spec).items() if value is not None},
         "backend": job.backend,
+        "emulated": job.emulated,
         # For setup-python. An image brings its own.
         "python": "" if target.image or "image" in job.axes else job.axes.get("python", ""),
         "runs-on": {"group": target.runner_group, "labels": labels} if target.runner_group else labels,

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import time
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,6 +16,7 @@ from accelci.errors import AccelciError, UsageError, suggest
 from accelci.github import changes
 from accelci.github.context import Context
 from accelci.github.errors import ApiError
+from accelci.github.git import git
 from accelci.github.payloads import PullRequest
 from accelci.github.runners import offline_targets
 from accelci.github.statuses import CommitStatus, approvals, read_statuses, switched_off
@@ -22,6 +24,7 @@ from accelci.github.variables import current_commit
 from accelci.plan.model import Base, JobState, Plan, Scope
 from accelci.plan.names import Names
 from accelci.plan.picks import check_picks, listed, picked
+from accelci.plan.pip_cache import DEPENDENCY_FILES, CacheFacts
 from accelci.plan.select import (
     SWITCH,
     Facts,
@@ -44,6 +47,7 @@ from accelci.workflows.shape import is_stale
 if TYPE_CHECKING:
     from accelci.github.client import Client
 
+HAS_STEPS = "ACCELCI_HAS_STEPS"
 RUNNER_TOKEN = "ACCELCI_RUNNER_TOKEN"
 DRAFT_GATE = "ACCELCI_DRAFT_GATE"  # "true" if the workflow gives a draft's gate another name
 
@@ -136,6 +140,7 @@ class Planner:
         plan.config_digest = hashlib.sha256(msgspec.json.encode(self._config, order="sorted")).hexdigest()
         plan.definitions = suite_digests(self._config)
         self._check_base()
+        self._check_steps()
         facts = self._facts(supposing)
         if facts.only or facts.only_suites:
             check_picks(self._config, facts)
@@ -183,6 +188,25 @@ class Planner:
         if context.event.action not in ("labeled", "edited", "ready_for_review") or context.run_attempt > 1:
             return {}
         return self._history.rows_to_keep(self._plan)
+
+    def cache_facts(self) -> CacheFacts:
+        """An outsider's code must not fill a cache, and no later run could read the merge queue's."""
+        return CacheFacts(
+            dependencies=git("ls-files", "--stage", "--", *DEPENDENCY_FILES) or "",
+            month=time.strftime("%Y-%m", time.gmtime()),
+            may_save=not self._context.outsider and self._plan.event != "merge-queue",
+        )
+
+    def _check_steps(self) -> None:
+        """Refuse to plan for a workflow that would leave the config's `steps` out."""
+        config = self._config
+        covered = (config.steps_of(t) for t in config.targets.values() if self._plan.covers(t.required))
+        if os.environ.get(HAS_STEPS) == "false" and any(steps.before or steps.after for steps in covered):
+            raise UsageError(
+                f"{self._plan.config} has `steps`, and this workflow does not hold them.",
+                "Run `accelci init`, and commit its workflows. The reusable workflow cannot run steps, "
+                "and one that you wrote holds its steps itself.",
+            )
 
     def _check_base(self) -> None:
         """Refuse to test the change against a base branch that it has left."""

@@ -1,17 +1,18 @@
 """Renders the workflows, and keeps them in step with the config."""
 
-import json
 import re
-from functools import partial
 from pathlib import Path
 
-import jinja2
+from msgspec.structs import replace
 
 from accelci.config.model import Config
+from accelci.config.steps import Steps
 from accelci.errors import UsageError
-from accelci.plan.expand import expand, slug
+from accelci.plan.expand import expand
 from accelci.plan.names import Names
-from accelci.workflows.reference import NO_ACTION
+from accelci.workflows.edits import with_checksum
+from accelci.workflows.pins import with_newer_pins
+from accelci.workflows.rendering import fill
 from accelci.workflows.shape import Shape, read_stamp
 
 _ACTION = re.compile(r"[\w.-]+/[\w./-]+@[\w./+-]+|[.$]/[\w./-]*", re.ASCII)
@@ -23,42 +24,22 @@ def render(config: Config, names: Names, action: str, reusable: bool = False) ->
         raise UsageError(f"'{action}' does not name an action.", "Write OWNER/REPO@REF.")
     expand(config)  # refuses a matrix that GitHub would
     shape = Shape.of(config)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("accelci.workflows"),
-        # GitHub's own expressions use braces.
-        variable_start_string="<<",
-        variable_end_string=">>",
-        block_start_string="<%",
-        block_end_string="%>",
-        trim_blocks=True,
-        finalize=lambda value: str(value).rstrip("\n"),
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters |= {"yaml": _yaml, "slug": slug, "plain": partial(re.sub, r"[^\w./-]", "-")}
+    if reusable:  # it serves other repositories' configs
+        shape = replace(shape, steps=Steps(), own_jobs={})
 
     def text(kind: str) -> str:
-        template = environment.get_template(f"{kind if kind in ('comment', 'command') else 'tests'}.yml.j2")
-        return template.render(kind=kind, shape=shape, names=names, action=action, no_action=NO_ACTION)
+        path = Path(names.workflow(kind))
+        present = path.read_text("utf-8-sig", "replace") if read_stamp(path) else ""
+        return with_checksum(with_newer_pins(fill(kind, shape, names, action), present))
 
-    kinds = ["reusable"] if reusable else ["required", "optional", "comment", "command"]
     return {
         Path(names.workflow(kind)): text(kind) if kind != "optional" or shape.optional else None
-        for kind in kinds
+        for kind in kinds(reusable)
     }
 
 
-def _yaml(value: str | list[str]) -> str:
-    """JSON is YAML. Plain words need no quotes, unless YAML would read them as something else."""
-    if isinstance(value, list):
-        return f"[{', '.join(map(_yaml, value))}]"
-    if "${{" in value:
-        raise UsageError(
-            f"'{value}' would be read as an expression in a workflow.", "Write the value itself."
-        )
-    word = re.fullmatch(r"[A-Za-z][\w./-]*", value, re.ASCII)
-    special = value.lower() in ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
-    return value if word and not special else json.dumps(value, ensure_ascii=False)
+def kinds(reusable: bool) -> list[str]:
+    return ["reusable"] if reusable else ["required", "optional", "comment", "command"]
 
 
 def changes(workflows: dict[Path, str | None], names: Names, force: bool) -> dict[Path, str | None]:
@@ -69,7 +50,9 @@ def changes(workflows: dict[Path, str | None], names: Names, force: bool) -> dic
         foreign = path.exists() and (stamp is None or stamp[0] != names.config)
         if foreign and text is not None and not force:
             raise UsageError(
-                f"{path} was not written from {names.config}.", "Move it away, or replace it with --force."
+                f"{path} was not written from {names.config}.",
+                "If you maintain it by hand, `init` is not needed. "
+                "Otherwise move it away, or replace it with --force.",
             )
         current = path.read_text("utf-8-sig", "replace") if path.exists() else None
         if current != text and not (foreign and text is None):

@@ -17,12 +17,16 @@ _USES = re.compile(r"^ +- id: accelci\n +uses: (\S+)", re.MULTILINE)
 _ON_GITHUB = re.compile(r"(?:\w+://)?(?:[^/@]+@)?github\.com[/:]([\w-]+/[\w.-]+?)(?:\.git)?/?", re.ASCII)
 
 
+def action_in(workflow: str) -> str | None:
+    return found[1] if (found := _USES.search(workflow)) else None
+
+
 def known_action(workflows: list[Path]) -> str | None:
     """The reference in the first of these that has one, or else the commit that we were installed from."""
     for path in filter(read_stamp, workflows):
-        found = _USES.search(path.read_text("utf-8-sig", "replace"))
-        if found and found[1].partition("@")[0] != NO_ACTION.partition("@")[0]:
-            return found[1]
+        found = action_in(path.read_text("utf-8-sig", "replace"))
+        if found and found.partition("@")[0] != NO_ACTION.partition("@")[0]:
+            return found
     origins = (found.read_text("direct_url.json") for found in metadata.distributions(name="accelci"))
     return next(filter(None, map(_installed_from, filter(None, origins))), None)
 

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from accelci.config.model import DEFAULT_RETENTION_DAYS, Config, Install
+from accelci.config.steps import Steps
 from accelci.plan.names import Names
 from accelci.plan.select import conditions
 
@@ -30,6 +31,8 @@ class Shape(Struct, kw_only=True):
     runs_on: list[str]
     install: Install
     lint: bool
+    steps: Steps  # the top level's
+    own_jobs: dict[str, Steps]  # the targets that each get a job, with all their steps
     retention_days: int | None  # None for the action's default
 
     @classmethod
@@ -46,8 +49,14 @@ class Shape(Struct, kw_only=True):
             runs_on=config.control_runs_on,
             install=config.install,
             lint=config.lint.enabled,
+            steps=config.steps,
+            own_jobs=_own_jobs(config),
             retention_days=None if config.retention_days == DEFAULT_RETENTION_DAYS else config.retention_days,
         )
+
+    @property
+    def has_steps(self) -> bool:
+        return any(steps.before or steps.after for steps in (self.steps, *self.own_jobs.values()))
 
     @property
     def fingerprint(self) -> str:
@@ -55,6 +64,12 @@ class Shape(Struct, kw_only=True):
 
     def stamp(self, names: Names) -> str:
         return f"# Written by `accelci init` from {names.config} ({self.fingerprint})."
+
+
+def _own_jobs(config: Config) -> dict[str, Steps]:
+    """A matrix has one set of permissions, so the required targets share a job only while none has steps."""
+    apart = any(target.required and target.steps not in (None, Steps()) for target in config.targets.values())
+    return {name: config.steps_of(t) for name, t in config.targets.items() if apart or not t.required}
 
 
 def read_stamp(workflow: Path) -> tuple[str, str] | None:

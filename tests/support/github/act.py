@@ -49,7 +49,8 @@ class Consumer:
         for name, text in files.items():
             (self.directory / name).parent.mkdir(parents=True, exist_ok=True)
             (self.directory / name).write_text(text)
-        subprocess.run(["accelci", "init", "--action", ACTION, *init], cwd=self.directory, check=True)
+        if init is not None:
+            subprocess.run(["accelci", "init", "--action", ACTION, *init], cwd=self.directory, check=True)
         self.git("add", "--all")
         self.git("commit", "--quiet", "--allow-empty", "--message", "change")
 
@@ -63,6 +64,7 @@ class Consumer:
         variables = events.variables(self.github, event, run) | {
             "SHA_REF": event.sha,
             "STAND_IN_ACTIONS": str(_STAND_INS),
+            "STAND_IN_CACHES": str(self.directory.parent / "caches"),
             "STAND_IN_STORAGE": self.github.storage_url,
         }
         command = [
@@ -96,8 +98,10 @@ class Consumer:
         return finished
 
     def _actions(self):
-        used = re.findall(r"uses: (actions/([\w-]+)@\w+)", (ROOT / "action.yml").read_text())
-        return {ACTION: self._shared / "action"} | {reference: _STAND_INS / name for reference, name in used}
+        used = re.findall(r"uses: actions/([\w-]+)[\w/]*@(\w+)", (ROOT / "action.yml").read_text())
+        return {ACTION: self._shared / "action"} | {
+            f"actions/{name}@{ref}": _STAND_INS / name for name, ref in used
+        }
 
 
 def _read_log(run, output):
