@@ -17,8 +17,12 @@ from accelci.worker.failure_kinds import FailureKind as FailureKind
 
 FORMAT = 2
 RESULTS_FILE = "results.json"
+ARTIFACTS_FOLDER = "accelci-artifacts"
+ARTIFACTS_INDEX = "(accelci index).tsv"  # no suite can have this name
+SETUP_NAME = "(setup)"  # of a case, and of the suite that the config's own `setup` is listed under
 MAX_RESULTS_BYTES = 256 * 2**20
 _CHECKSUMS = 2**48  # exact in any JSON reader
+_Number = Annotated[int, Meta(ge=0, le=2**62)]
 
 
 class Outcome(Enum):
@@ -50,7 +54,7 @@ class CaseKind(Enum):
     LAUNCH = "launch"  # a `script` or `run` suite at one width
     COLLECTION = "collection"  # a file or folder that failed or skipped itself on import
     SESSION = "session"  # the test runner around the tests: its start-up, teardown, hooks and reports
-    SETUP = "setup"  # the config's `setup`
+    SETUP = "setup"  # the config's `setup`, or a suite's
     STEP = "step"  # one of the config's `steps`
 
 
@@ -204,6 +208,24 @@ class Collected(Struct, frozen=True, kw_only=True):
     own: Tally  # the part that its shard and `--test` left to it; each must have one result
 
 
+class ArtifactFile(Record, kw_only=True):
+    """A file that tests left for people, or a pattern that matched none."""
+
+    name: str  # within ARTIFACTS_FOLDER
+    size: _Number = 0
+    reason: str = ""  # why it was left out, if it was
+
+
+class Artifacts(Record, kw_only=True):
+    """The files that a job has kept beside its results."""
+
+    count: _Number = 0
+    size: _Number = 0
+    left_out: _Number = 0
+    files: tuple[ArtifactFile, ...] = ()  # the first of those kept, and of those left out
+    upload_id: _Number = 0  # GitHub's, once the action has uploaded them
+
+
 class JobResult(Struct, kw_only=True):
     """The content of results.json."""
 
@@ -229,6 +251,7 @@ class JobResult(Struct, kw_only=True):
     only_tests: list[str] = []  # the values of `--test`, which make this a partial run
     collected: dict[str, Collected] | None = None  # by suite; None from format 1 and plain JUnit files
     logs: dict[str, str] = {}  # log file, relative to results.json, to a title
+    artifacts: Artifacts | None = None
     faults: list[Fault] = []
     cases: list[Case] = []
 

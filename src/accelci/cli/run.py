@@ -78,7 +78,8 @@ def command(
     spec = parse_job(job, list(config.suites)) if job else None
     request = make_request(config, spec, target, suites, tests, frozen, in_order, emulate)
     request.python = python or request.python
-    request.setup = request.setup if setup else ""
+    if not setup:
+        request.drop_setups()
     zygotes = None
     if not request.setup and not request.image:
         with contextlib.suppress(InfrastructureError):  # the supervisor meets it again, and records it
@@ -86,7 +87,7 @@ def command(
 
     # Imported only now, while torch loads on another core.
     from accelci.cli.messages import warn
-    from accelci.execution.supervisor import Supervisor
+    from accelci.execution.stages import StagedSupervisor
     from accelci.report.background_stdout import BackgroundStdout
     from accelci.report.terminal import Terminal
     from accelci.worker.process.processes import STOP_SIGNALS
@@ -95,13 +96,13 @@ def command(
         request.timings = outputs.cached_timings(request.workspace)
     stdout = BackgroundStdout()
     terminal = Terminal(stdout)
-    supervisor = Supervisor(request, terminal, folder.path, folder.save)
+    supervisor = StagedSupervisor(request, terminal, folder.path, folder.save)
     try:
         result = supervisor.run(zygotes)
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # we are moments from the end
         folder.finish(result)
         outputs.remember_timings(result, request.workspace)
-        terminal.summarise([result], details=False)
+        terminal.summarise([result], details=False, out=out)
     finally:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         stdout.close(0.5 if supervisor.signal else None)

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 from accelci import backends
 from accelci.config import selection
+from accelci.config.container_checks import check_container
 from accelci.config.document import Document, Location
 from accelci.config.model import Config, Install, Suite, Target, When
+from accelci.config.suite_checks import check_artifacts, check_needs
 from accelci.errors import suggest
 from accelci.worker import emulation
 from accelci.worker.registry import STACKS
@@ -37,6 +39,7 @@ def complete(config: Config, document: Document) -> None:
         _check_env(target.env, at, document)
         _check_job_settings(target, at, document)
         _check_mounts(target, at, document)
+        check_container(target, config, at, document)
     for name, suite in config.suites.items():
         at = ("suites", name)
         suite.backends = [_backend(backend, (*at, "backends"), document) for backend in suite.backends]
@@ -45,9 +48,11 @@ def complete(config: Config, document: Document) -> None:
         _check_command(suite, at, document)
         _check_width(suite, config, at, document)
         _check_nodes(suite, at, document)
+        check_artifacts(suite, at, document)
         _check_env(suite.env, at, document)
         _check_patterns(suite.when, at, document)
     _check_job_settings(config, (), document)
+    check_needs(config, document)
     _check_combinations(config, document)
     selection.check_triggers(config, document)
     selection.resolve_known_failures(config, _is_backend, document)

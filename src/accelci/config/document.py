@@ -163,6 +163,8 @@ class Document:
         for name, (key, value) in self._entries(node, at, _spelling).items():
             if name.startswith("x-"):  # a place for anchors
                 continue
+            if refusal := getattr(wanted.cls, "refused", {}).get(name):
+                self.fail((*at, name), *refusal)
             if name not in fields:
                 fix = counterpart(name, at) or suggest(name, fields)
                 self.fail((*at, name), f"unknown key '{key.value}'.", fix)

@@ -4,12 +4,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from accelci.config.container import ContainerOptions
 from accelci.config.lint import Lint
 from accelci.config.steps import Steps
 
 MAX_DEVICES = 64
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_LEASE_TIMEOUT = 3600.0
+DEFAULT_ARTIFACT_MIB = 512
 DEFAULT_JOB_TIMEOUT = 6 * 3600.0
 DEFAULT_RETENTION_DAYS = 14  # action.yml has it too
 TARGET_PREFIX = "target:"  # marks a key of `known-failures` as a target's name
@@ -87,6 +89,7 @@ class Target(Section, kw_only=True):
     env: Env = {}
     image: Annotated[str, Meta(description="The container image that the tests run in.")] = ""
     mounts: Annotated[list[Text], Meta(description="Bind mounts, as HOST:CONTAINER[:ro].")] = []
+    container: ContainerOptions = field(default_factory=ContainerOptions)
     runner_group: Annotated[str, Meta(description="The runner group that the hosts are in.")] = ""
     hosted: Annotated[bool, Meta(description="Whether forks may use it without approval.")] | None = None
     autoscaled: Annotated[bool, Meta(description="Whether runners appear only once a job waits.")] = False
@@ -125,6 +128,9 @@ class Suite(Section, kw_only=True):
     targets: Annotated[list[Text], Meta(description="Run only on these targets.")] = []
     schedule: Schedule = []
     env: Env = {}
+    setup: Annotated[str, Meta(description="Shell commands that run before this suite in a CI job.")] = ""
+    needs: Annotated[list[Text], Meta(description="Suites that must pass before this one starts.")] = []
+    artifacts: Annotated[list[Text], Meta(description="Files to keep with the results (globs).")] = []
     junit: Annotated[list[Text], Meta(description="JUnit files that a `run` command writes (globs).")] = []
     when: When | None = None
 
@@ -175,6 +181,9 @@ class Config(Section, kw_only=True):
     ] = False
     retention_days: Annotated[int, Meta(ge=1, le=400, description="Days that GitHub keeps results.")] = (
         DEFAULT_RETENTION_DAYS
+    )
+    max_artifact_mib: Annotated[int, Meta(ge=1, description="MiB of artifacts that one job keeps.")] = (
+        DEFAULT_ARTIFACT_MIB
     )
     checkout: Checkout = field(default_factory=Checkout)
     secrets: Secrets = []

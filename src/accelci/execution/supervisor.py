@@ -10,15 +10,17 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 from accelci.backends.model import Backend, Environment
+from accelci.config.container import ContainerOptions
 from accelci.containers import runs_in_place
 from accelci.errors import AccelciError, InfrastructureError, UsageError, os_fault
 from accelci.events import Event, JobStarted, Listener, Printed, WaitingForDevices
 from accelci.execution import debug
 from accelci.execution.dispatcher import Dispatcher
 from accelci.execution.executor import Executor
+from accelci.execution.gangs.artifacts import ArtifactStore
 from accelci.execution.gangs.container import Container
 from accelci.execution.gangs.gang import REPORT_IT
 from accelci.execution.gangs.interpreters import preflight_timeout, warm_up
@@ -28,9 +30,10 @@ from accelci.execution.gangs.preflight import check_disks
 from accelci.execution.gangs.sites import BARE_METAL, Site
 from accelci.execution.gangs.zygotes import Zygotes
 from accelci.execution.model.request import Request, with_arguments
+from accelci.execution.model.work import SuiteRun
 from accelci.execution.outcomes.recorder import ResultRecorder
 from accelci.execution.suites.replays import Spool
-from accelci.execution.suites.setup import run_setup
+from accelci.execution.suites.setup import Setup
 from accelci.execution.waiting import RunningClock, in_thread
 from accelci.github.variables import current_commit, run_attempt
 from accelci.host.devices import Host
@@ -44,6 +47,16 @@ from accelci.worker.unpatched import Real
 # GitHub sends a second signal 7.5 s after the first. The gangs' parents clean up even if we have gone.
 _CANCEL_SECONDS = 5.0
 _CHECKPOINT_SECONDS = 1.0
+_POLL_SECONDS = 0.01
+
+
+class Place(NamedTuple):
+    """Where a job's suites run, once its `setup` has."""
+
+    host: Host
+    site: Site
+    env: Environment
+    lease_env: Environment  # in a container, the variable that divides the job's lease
 
 
 class Supervisor:
@@ -82,6 +95,7 @@ class Supervisor:
         self._next_checkpoint = 0.0
         self._zygotes: list[Zygotes] = []
         self._container: Container | None = None
+        self._artifacts: ArtifactStore | None = None
         self._out_of_time = False
         self._dispatcher: Dispatcher | None = None
         self._error: BaseException | None = None
@@ -102,8 +116,11 @@ class Supervisor:
                     for each in self._zygotes:
                         if not (keep_zygotes and each is zygotes):
                             each.close(1.0 if self.signal else CLEAN_UP_SECONDS)
-                    if self._container:
-                        self._container.close(in_a_hurry=self._out_of_time)
+                    try:
+                        self._tests_have_ended()
+                    finally:
+                        if self._container:
+                            self._container.close(in_a_hurry=self._out_of_time)
         except Exception as error:
             self._error = self._error or error
         self._complete_result()
@@ -122,13 +139,19 @@ class Supervisor:
                 )
             executor.dispatcher.start()
             await executor.run()
-            if unmatched := executor.dispatcher.unmatched_tests():
-                raise UsageError(
-                    f"No test matches {', '.join(sorted(unmatched))}.",
-                    "Give an id as accelci prints it, which is relative to pytest's root folder.",
-                )
+            self._check_matched(executor.dispatcher.unmatched_tests())
             for spool in spools:
                 await spool.replay(executor.dispatcher, executor.launcher)
+
+    def _check_matched(self, unmatched: set[str]) -> None:
+        if unmatched:
+            raise UsageError(
+                f"No test matches {', '.join(sorted(unmatched))}.",
+                "Give an id as accelci prints it, which is relative to pytest's root folder.",
+            )
+
+    def _tests_have_ended(self) -> None:
+        """Called once the job's processes have gone, however it ended."""
 
     def stop(self, number: int = signal.SIGINT) -> None:
         if not self.signal:
@@ -168,8 +191,8 @@ class Supervisor:
     async def _run(self) -> None:
         request, recorder = self.request, self._recorder
         self._checkpoint()
-        disks = [request.workspace, self._scratch, self._logs.directory]
-        check_disks(disks)
+        self._disks = [request.workspace, self._scratch, self._logs.directory]
+        check_disks(self._disks)
         host: Host | None = None
         site: Site = BARE_METAL
         env: Environment = request.env
@@ -177,24 +200,47 @@ class Supervisor:
         if request.image and not runs_in_place(request.image, os.environ):
             host = await self._find_host(request.env)
             site, env, lease_env = await self._enter_container(host)
+        elif request.image and request.container != ContainerOptions():
+            cause = f"This job's runner is already in {request.image}, so `container` has no effect."
+            recorder.fault(Fault(cause=cause, fix="To use its options, run the runner on the host."))
         if request.setup:
-            self._zygotes.append(
-                Zygotes(site, "", request.backend, env, request.workspace, with_pytest=False)
-            )
-            exported = await run_setup(request.setup, request.setup_timeout, self._launcher(), recorder)
-            if exported is None:
+            if (exported := await self._set_up(request.setup, site, env)) is None:
                 return
             env = exported
         if request.setup or not self._zygotes:
             self._zygotes.append(warm_up(request, env, site))
-        launcher = self._launcher()
-        self.result.software = launcher.software
+        # `setup` may have put the vendor's tool on PATH.
+        host = host or await self._find_host(self._zygotes[-1].env)
+        await self._run_suites(Place(host, site, env, lease_env))
+
+    async def _run_suites(self, place: Place) -> None:
+        """Run the request's suites from the latest zygotes."""
+        request, recorder, host, launcher = self.request, self._recorder, place.host, self._launcher()
+        self.result.software = self.result.software or launcher.software
         request.suites = with_arguments(request, launcher.env)
-        host = host or await self._find_host(launcher.env)  # `setup` may have put the vendor's tool on PATH
         self._dispatcher = Dispatcher(request, host, recorder)
         self.result.capacity = self._dispatcher.capacity
-        lease_queue = self._lease_queue({**host.env, **lease_env})
-        await self.work(Executor(self._dispatcher, host, lease_queue, launcher, disks, self._tick))
+        lease_queue = self._lease_queue({**host.env, **place.lease_env})
+        await self.work(Executor(self._dispatcher, host, lease_queue, launcher, self._disks, self._tick))
+
+    async def _set_up(
+        self, script: str, site: Site, env: Environment, suite: SuiteRun | None = None
+    ) -> dict[str, str] | None:
+        """Run a `setup`. Returns the environment that it ended with, or None if it failed."""
+        request = self.request
+        zygotes = Zygotes(site.for_setup(), "", request.backend, env, request.workspace, with_pytest=False)
+        self._zygotes.append(zygotes)
+        setup = Setup(self._launcher(), self._recorder, suite)
+        attempt = await setup.run(script, request.setup_timeout)
+        await self._end_zygotes()  # as one that ran as root ends, its files become the runner's
+        return setup.exported(attempt)
+
+    async def _end_zygotes(self) -> None:
+        """End the latest zygotes, before others take their place."""
+        zygotes, deadline = self._zygotes[-1], Real.monotonic() + CLEAN_UP_SECONDS
+        zygotes.dismiss()
+        while not zygotes.have_ended() and Real.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _find_host(self, env: Environment) -> Host:
         request, recorder = self.request, self._recorder
@@ -241,6 +287,7 @@ class Supervisor:
             self._logs,
             timeout,
             self._recorder.fault,
+            self._artifacts,
         )
 
     def _tick(self) -> None:

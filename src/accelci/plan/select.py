@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from accelci.config.model import Config, EventKind, Suite, Target, When
+from accelci.config.needs import with_needs
 from accelci.github.statuses import EVERY_TARGET
 from accelci.plan.expand import expand
 from accelci.plan.model import Job, JobState
@@ -146,7 +147,8 @@ class _Selector:
         if (asked or failed is not None) and has_none and not self._facts.only_suites:
             skipped = {}
         skipped |= self._on_other_schedules(name)
-        suites = [key for key in self._config.suites if key not in skipped]
+        suites = self._with_needs(skipped, unfit)
+        skipped = {key: reason for key, reason in skipped.items() if key not in suites}
         choice = self._choose_target(name, target, asked)
         if failed is not None and not choice.selected:
             choice = Choice(True, "it has failed on this commit")
@@ -155,6 +157,14 @@ class _Selector:
         elif set(suites) <= unfit.keys():
             choice = Choice(False, "no selected suite fits it" if suites else "no suite is selected")
         return *self._state(name.lower(), target, choice), suites, unfit | skipped
+
+    def _with_needs(self, skipped: dict[str, str], unfit: dict[str, str]) -> list[str]:
+        """The suites that are not skipped, and those that they need."""
+        suites = self._config.suites
+        chosen = with_needs(
+            suites, (key for key in suites if key not in skipped), lambda key: key not in unfit
+        )
+        return [key for key in suites if key in chosen]
 
     def _on_other_schedules(self, target: str) -> dict[str, str]:
         """The suites that the run's cron line does not run on this target, each with the reason."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from accelci.pytest_plugin.artifacts import name_folder
 from accelci.worker.pytest_side import plugin
 from accelci.worker.registry import STACKS, Stack
 
@@ -46,6 +47,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.stash.setdefault(plugin.PLACE, plugin.Place(_local_stack))
+    name_folder(config)
 
 
 def _runs_here(config: pytest.Config) -> bool:

@@ -16,7 +16,17 @@ from accelci.plan.model import Plan
 from accelci.plan.names import parse_artifact
 from accelci.report import junit_input
 from accelci.report.escaping import shorten
-from accelci.results import MAX_RESULTS_BYTES, RESULTS_FILE, Attempt, Case, JobResult, Output, read_results
+from accelci.results import (
+    ARTIFACTS_FOLDER,
+    ARTIFACTS_INDEX,
+    MAX_RESULTS_BYTES,
+    RESULTS_FILE,
+    Attempt,
+    Case,
+    JobResult,
+    Output,
+    read_results,
+)
 
 FORMAT = 1
 EVIDENCE_FILE = "evidence.json"
@@ -125,7 +135,8 @@ def _files(place: Path) -> Iterator[Path]:
         yield place
     jobs: list[Path] = []  # a job's results already hold what its JUnit files do
     for folder, subfolders, names in os.walk(place):
-        subfolders.sort()
+        # What tests have left is never evidence, whatever its name and wherever it was downloaded to.
+        subfolders[:] = [] if ARTIFACTS_INDEX in names else sorted(set(subfolders) - {ARTIFACTS_FOLDER})
         here = Path(folder)
         yield from (here / name for name in (EVIDENCE_FILE, LINT_FILE, RESULTS_FILE) if name in names)
         if RESULTS_FILE in names:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from accelci.report import usage, wording
+from accelci.report import artifacts, usage, wording
 from accelci.report.evidence import ResultKey, result_key
 from accelci.report.markdown import Frame
 from accelci.report.text import headline, printable
@@ -20,6 +20,7 @@ from accelci.results import Case, JobResult, Outcome
 
 _LOG_BYTES = 256 * 2**10  # the end of each log
 _ALL_LOG_BYTES = 24 * 2**20
+_ARTIFACT_NAMES = 100
 _OUTCOME_NUMBERS = {outcome: number for number, outcome in enumerate(Outcome)}
 
 
@@ -33,6 +34,17 @@ def render(report: Report, triage: Triage, frame: Frame, folders: Mapping[Result
         style=style,
         data=data.replace("<", "\\u003c"),
     )
+
+
+def _artifacts(row: Row, result: JobResult, frame: Frame) -> dict[str, Any]:
+    assert result.artifacts
+    files, rest = artifacts.listed(result.artifacts, _ARTIFACT_NAMES)
+    return {
+        "title": f"{row.job.name}: {artifacts.totals(result.artifacts)}",
+        "url": artifacts.url(result, frame.run_url),
+        "files": [(printable(file.name), artifacts.fate(file)) for file in files],
+        "rest": rest,
+    }
 
 
 class _Data:
@@ -70,6 +82,7 @@ class _Data:
             "outcomes": [outcome.value for outcome in Outcome],
             "usage": [[*use, use.fullness] for use in usage.usage(report)],
             "jobs": jobs,
+            "artifacts": [_artifacts(row, result, frame) for row, result in red_first if result.artifacts],
             "tests": list(self._tests),
         }
 

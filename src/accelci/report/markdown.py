@@ -7,15 +7,15 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from accelci.report import usage, wording
+from accelci.report import artifacts, usage, wording
 from accelci.report.escaping import block, cell_code, code, html_code, html_words, prose, words
 from accelci.report.evidence import LintFinding, telling_output
 from accelci.report.grid import grid
 from accelci.report.text import headline
 from accelci.report.triage import Cause, Hit, Triage, listing
-from accelci.report.verdict import JobStatus, Report
+from accelci.report.verdict import JobStatus, Report, Row
 from accelci.report.wording import ICONS, count
-from accelci.results import Outcome
+from accelci.results import Artifacts, Outcome
 
 T = TypeVar("T")
 
@@ -196,8 +196,22 @@ class _Page:
         if findings := sorted(report.findings, key=lambda finding: not finding.blocks):
             summary = f"🧭 {count(len(findings), 'portability finding')}"
             yield _fold(summary, self._list(findings, _finding), findings[0].blocks)
+        yield self._artifacts()
         if report.results:
             yield self._device_time()
+
+    def _artifacts(self) -> str:
+        """List each job's artifacts, with the red jobs first."""
+        jobs = [
+            (row, result.artifacts, artifacts.url(result, self._frame.run_url))
+            for row in sorted(self._report.rows, key=lambda row: not row.status.exit_code)
+            for result in row.results
+            if result.artifacts
+        ]
+        kept, left_out = sum(job[1].count for job in jobs), sum(job[1].left_out for job in jobs)
+        summary = f"📎 {count(kept, 'artifact')}" + f", and {left_out:,} left out" * bool(left_out)
+        most = self._size.entries // 5
+        return _fold(summary, self._list(jobs, lambda job: _job_artifacts(*job, most))) if jobs else ""
 
     def _device_time(self) -> str:
         used = usage.usage(self._report)
@@ -221,6 +235,13 @@ def _tracebacks(hit: Hit) -> Iterator[str]:
         yield from (block(output.text[-_TRACEBACK:], _TRACEBACK) for output in telling_output(attempt))
     for failure in later[:2]:
         yield f"Then {code(headline(failure), 300)}"
+
+
+def _job_artifacts(row: Row, kept: Artifacts, url: str, most: int) -> str:
+    files, rest = artifacts.listed(kept, most)
+    lines = [f"{code(file.name, 120)}: {prose(artifacts.fate(file), 120)}" for file in files]
+    title = f"- {words(row.job.name, 120)}: {artifacts.totals(kept)}" + f" · [Download]({url})" * bool(url)
+    return "\n  - ".join(filter(None, [title, *lines, words(rest)]))
 
 
 def _entry(hit: Hit) -> str:

@@ -5,6 +5,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
@@ -24,7 +25,7 @@ from accelci.github import commands
 from accelci.job import labelled
 from accelci.report.background_stdout import BackgroundStdout
 from accelci.report.text import headline, printable, reproduce_command
-from accelci.results import FAILING, Attempt, Case, Fault, JobResult, Outcome, Verdict
+from accelci.results import ARTIFACTS_FOLDER, FAILING, Attempt, Case, Fault, JobResult, Outcome, Verdict
 
 _STATUS = {
     Outcome.PASSED: ("PASS", "green", "passed"),
@@ -44,6 +45,7 @@ _VERDICTS = {
 }
 _MAX_DETAILED = 50
 _MAX_LISTED = 200
+_MAX_ARTIFACTS = 10
 _OUTPUT_LINES = 40
 
 
@@ -134,7 +136,7 @@ class Terminal:
         self._end_printed()
         self._say(f"{_status('OK', 'green')} {_line(text)}")
 
-    def summarise(self, results: Sequence[JobResult], details: bool) -> None:
+    def summarise(self, results: Sequence[JobResult], details: bool, out: Path | None = None) -> None:
         self._end_printed()
         self._progress = ""
         self._fold("")
@@ -147,6 +149,7 @@ class Terminal:
                         self._details(result if result.backend else None, case)
         self._say("-" * 12)
         for result in results:
+            self._artifacts(result, out)
             self._totals(result)
 
     def _begin(self, result: JobResult) -> None:
@@ -158,6 +161,17 @@ class Terminal:
         )
         self._say(f"{_status('Starting', 'green')} {_line(what)}")
         self._fold("Tests")
+
+    def _artifacts(self, result: JobResult, out: Path | None) -> None:
+        if not result.artifacts:
+            return
+        from accelci.report import artifacts
+
+        place = f" in {out / ARTIFACTS_FOLDER}" if out and result.artifacts.count else f" of {_name(result)}"
+        self._say(f"{_status('Artifacts', 'green')}{_line(place)}: {artifacts.totals(result.artifacts)}")
+        files, rest = artifacts.listed(result.artifacts, _MAX_ARTIFACTS)
+        for line in filter(None, [*(f"{file.name}: {artifacts.fate(file)}" for file in files), rest]):
+            self._say(f"{'':13}{_line(line)}")
 
     def _totals(self, result: JobResult) -> None:
         counts, verdict = result.counts(), result.verdict()

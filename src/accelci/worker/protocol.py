@@ -47,6 +47,7 @@ class ContainerReady(Message):
 
     env: dict[str, str] = field(repr=False)
     python: str
+    device_files: list[str] = field(default_factory=list, repr=False)
 
 
 @dataclass
@@ -56,6 +57,7 @@ class StartZygote(Message):
     argv: list[str]
     env: dict[str, str] = field(repr=False)
     cwd: str
+    as_root: bool = False
 
 
 @dataclass

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import copy
+import json
 import os
 import re
 import socket
@@ -16,6 +18,7 @@ from typing import IO, Any
 
 from accelci import containers
 from accelci.backends.model import Backend, Device, EnvChanges, Environment
+from accelci.config.container import CAPABILITIES
 from accelci.containers.mounts import bind
 from accelci.errors import InfrastructureError
 from accelci.execution.gangs import container_guard
@@ -53,11 +56,11 @@ class Renumbered:
 class Container:
     """The site of a job with an `image`. It owns the container, its guard, and the socket into it."""
 
-    is_ours = True
-
     def __init__(self, request: Request, scratch: Path) -> None:
         self.plain_python = "python3"
         self._request = request
+        self._as_root = False
+        self.is_ours = request.container.ipc == "private"
         self._scratch = scratch
         self._name = f"accelci-{os.urandom(8).hex()}"
         self._mounts = containers.parse_mounts(request.mounts)
@@ -72,6 +75,7 @@ class Container:
 
     def fetch(self, say: Callable[[str], None]) -> None:
         """Connect to the engine and pull the image, before any device is held."""
+        containers.check_paths(self._request.container, self._mounts)
         self._client = containers.connect()
         containers.ensure_image(self._client, self._request.image, say)
 
@@ -111,6 +115,8 @@ class Container:
                 f"Python did not start in {request.image}: {self._last_output or 'no output'}",
                 "The image needs /bin/sh, and Python 3.9 or newer on its PATH.",
             )
+        if request.container.runtime:
+            containers.check_device_files(ready.device_files, request.backend, devices, request.env)
         (self._scratch / _SOCKET).unlink()
         assert self._init
         self._loop.call_soon_threadsafe(self._loop.add_reader, self._init, self._interrupt)
@@ -167,8 +173,14 @@ class Container:
         ours = [bind(request.workspace, request.workspace), bind(self._scratch, self._scratch)]
         mounts = [*ours, bind(package, package, read_only=True), *self._mounts]
         options = containers.device_options(request.backend, devices, request.env, mounts)
-        caches = [mount["Target"] for mount in mounts if mount["Type"] == "volume"]
-        command = [site.BOOT, "container_init", str(self._scratch / _SOCKET), *caches]
+        chosen = request.container
+        options = containers.with_options(options, chosen, request.backend, devices)
+        settings = {
+            "caches": [mount["Target"] for mount in mounts if mount["Type"] == "volume"],
+            "capabilities": [CAPABILITIES[name] for name in chosen.cap_add],
+            "written_by_root": [mount["Target"] for mount in ours if chosen.setup_as_root],
+        }
+        command = [site.BOOT, "container_init", str(self._scratch / _SOCKET), json.dumps(settings)]
         self._tell_guard(container_guard.REQUESTED)
         try:
             self._created = self._client.containers.create(
@@ -186,7 +198,9 @@ class Container:
             if getattr(error, "response", None) is not None:  # the engine has refused, and is not just slow
                 self._tell_guard(container_guard.GONE)
             raise
-        self._tell_guard(container_guard.CREATED)
+        self._tell_guard(
+            container_guard.CREATED_FOR_ROOT if chosen.setup_as_root else container_guard.CREATED
+        )
 
     def _tell_guard(self, stage: bytes) -> None:
         assert self._guard and self._guard.stdin
@@ -204,6 +218,11 @@ class Container:
     def find_python(self, wanted: str, env: Environment) -> str:
         return str(self._request.workspace / wanted) if "/" in wanted else wanted or self.plain_python
 
+    def for_setup(self) -> "Container":
+        view = copy.copy(self)
+        view._as_root = self._request.container.setup_as_root
+        return view
+
     def spawn(
         self,
         argv: list[str],
@@ -215,7 +234,7 @@ class Container:
         assert self._init
         try:
             socket.send_fds(self._init, [b"z"], [stdin[1].fileno(), output.fileno()])
-            stdin[0].sendall(Encoder(exact=True).encode(StartZygote(argv, env, str(cwd))))
+            stdin[0].sendall(Encoder(exact=True).encode(StartZygote(argv, env, str(cwd), self._as_root)))
         except ConnectionError as error:
             raise _ended() from error
 
@@ -225,7 +244,8 @@ class Container:
             self._init.close()
         if self._guard and self._settled and self._created and not in_a_hurry:
             with contextlib.suppress(InfrastructureError):
-                self._remove()
+                if not self._request.container.setup_as_root:  # or the guard lets it end by itself
+                    self._remove()
                 self._guard.communicate()
         if self._lost:
             raise _ended()

@@ -14,6 +14,8 @@ from accelci.errors import InfrastructureError
 from accelci.worker.process.gang_parent import GRACE_SECONDS
 
 REQUESTED, CREATED, GONE = b"r", b"c", b"g"
+CREATED_FOR_ROOT = b"o"  # as it ends, it may have root's files to give to the runner's user
+_OWNERSHIP_SECONDS = 60
 _CREATION_SECONDS = 120
 _REMOVAL_SECONDS = 600
 
@@ -27,6 +29,7 @@ def main(name: str, *lease: str) -> None:
     if stage == REQUESTED:  # the engine may yet create it, but nobody is left to start it
         for fd in lease:
             os.close(int(fd))
+    grace = GRACE_SECONDS + (_OWNERSHIP_SECONDS if stage == CREATED_FOR_ROOT else 1)
     started = time.monotonic()
     while (waited := time.monotonic() - started) < _REMOVAL_SECONDS:
         with (
@@ -35,10 +38,10 @@ def main(name: str, *lease: str) -> None:
             contextlib.closing(containers.connect()) as client,
         ):
             found = client.containers.list(all=True, filters={"name": name}, ignore_removed=True)
-            if not found and (stage == CREATED or waited > _CREATION_SECONDS):
+            if not found and (stage != REQUESTED or waited > _CREATION_SECONDS):
                 return
             # One that got as far as running ends by itself, once its tests have had their grace.
-            if found and (found[0].status != "running" or waited > GRACE_SECONDS + 1):
+            if found and (found[0].status != "running" or waited > grace):
                 containers.remove(found[0])
                 return
         time.sleep(0.1)

@@ -15,6 +15,7 @@ from accelci.backends.model import Device, EnvChanges
 from accelci.config.model import Suite
 from accelci.errors import InfrastructureError
 from accelci.execution.debug import log
+from accelci.execution.gangs import artifacts
 from accelci.execution.gangs.call_logs import calls_folder
 from accelci.execution.gangs.connection import first_message
 from accelci.execution.gangs.extended_zygotes import ExtendedZygotes
@@ -31,6 +32,8 @@ from accelci.worker.protocol import StartGang, ZygoteReady
 from accelci.worker.site import accelci_rendezvous
 from accelci.worker.site.accelci_hooks import CALLS_VARIABLE
 from accelci.worker.site.accelci_watch import WARM_VARIABLE
+
+_GANG_NUMBERS = itertools.count(1)  # they name folders, which a job's launchers share
 
 
 class RankVariables(Enum):
@@ -77,7 +80,9 @@ class Launcher:
         logs: Logs,
         timeout: float,
         on_fault: Callable[[Fault], None],
+        store: artifacts.ArtifactStore | None = None,
     ) -> None:
+        self.artifacts = store
         self.mode = zygotes.first_mode
         self.python = zygotes.python
         self.stack = zygotes.backend.stack
@@ -93,7 +98,6 @@ class Launcher:
         self._extended = ExtendedZygotes(zygotes, scratch)
         self._logs = logs
         self._on_fault = on_fault
-        self._numbers = itertools.count(1)
         self._warming: dict[Zygote, asyncio.Task[None]] = {}
 
     @property
@@ -113,10 +117,14 @@ class Launcher:
     ) -> AsyncIterator[Gang]:
         """Start a gang. With no lease, it sees no device. No process of it outlives the block."""
         zygote, mode = await self._zygote_for(spec, lease, self.mode if mode is None else mode)
-        number = next(self._numbers)
+        number = next(_GANG_NUMBERS)
         scratch = self.scratch / str(number)
         scratch.mkdir()
         env = self._environment(spec, lease) | {"ACCELCI_SCRATCH": str(scratch)}
+        if self.artifacts:
+            env[artifacts.VARIABLE] = str(
+                self.artifacts.folder(spec.suite, len(lease.devices) if lease else 0)
+            )
         gap_file = self.scratch / f"gaps-{number}"  # it must outlast the gang's own folder
         if self.is_emulated and lease:
             env[gaps.FILE_VARIABLE] = str(gap_file)

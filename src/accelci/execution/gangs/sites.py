@@ -22,6 +22,9 @@ class Site(Protocol):
 
     def find_python(self, wanted: str, env: Environment) -> str: ...
 
+    def for_setup(self) -> "Site":
+        """Return the site that `setup` runs on, which may differ in its user."""
+
     def spawn(
         self,
         argv: list[str],
@@ -38,6 +41,9 @@ class BareMetal:
 
     plain_python = sys.executable
     is_ours = False
+
+    def for_setup(self) -> Site:
+        return self
 
     def find_python(self, wanted: str, env: Environment) -> str:
         for name in [wanted] if wanted else ["python", "python3"]:

@@ -122,10 +122,17 @@ class Zygotes:
         self._current[key] = zygote
         return zygote
 
-    def close(self, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
+    def dismiss(self) -> None:
+        """Ask them all to exit."""
         for zygote in self._all:
             zygote.dismiss()
+
+    def have_ended(self) -> bool:
+        return all(zygote.has_ended() for zygote in self._all)
+
+    def close(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        self.dismiss()
         for zygote in self._all:
             if zygote.process and zygote.has_ended(deadline - time.monotonic()):
                 zygote.process.wait()

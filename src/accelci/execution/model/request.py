@@ -10,8 +10,17 @@ from msgspec.structs import replace
 
 from accelci import backends
 from accelci.backends.model import Backend, Environment
+from accelci.config.container import ContainerOptions
 from accelci.config.digests import suite_digests
-from accelci.config.model import DEFAULT_JOB_TIMEOUT, DEFAULT_LEASE_TIMEOUT, Config, Suite, Target
+from accelci.config.model import (
+    DEFAULT_ARTIFACT_MIB,
+    DEFAULT_JOB_TIMEOUT,
+    DEFAULT_LEASE_TIMEOUT,
+    Config,
+    Suite,
+    Target,
+)
+from accelci.config.needs import all_needs, with_needs
 from accelci.errors import UsageError, suggest
 from accelci.execution.model.arguments import split_arguments
 from accelci.execution.model.marker_use import may_use_markers
@@ -40,10 +49,12 @@ class Request:
     unset_variables: Container[str] = ()  # those that the config unsets
     image: str = ""
     mounts: Sequence[str] = ()
+    container: ContainerOptions = field(default_factory=ContainerOptions)
     python: str = ""
     setup: str = ""
     setup_timeout: float = DEFAULT_JOB_TIMEOUT
     lease_timeout: float = DEFAULT_LEASE_TIMEOUT
+    max_artifact_mib: int = DEFAULT_ARTIFACT_MIB
     workspace: Path = field(default_factory=Path.cwd)
     timings: Timings = field(default_factory=Timings)
     definitions: dict[str, str] = field(default_factory=dict)  # of the suites
@@ -57,6 +68,11 @@ class Request:
     @property
     def _label(self) -> str:
         return labelled(self.job.target, self.emulated)
+
+    def drop_setups(self) -> None:
+        """Run no `setup`, neither the config's nor a suite's."""
+        self.setup = ""
+        self.suites = [dataclasses.replace(run, config=replace(run.config, setup="")) for run in self.suites]
 
     def likely_width(self, suite: SuiteRun) -> int:
         """Guess the width of the suite's widest tests, from an earlier run if there was one."""
@@ -122,8 +138,24 @@ def _known(name: str, valid: Sequence[str], kind: str) -> str:
     return found
 
 
-def _suite_run(name: str, suite: Suite, in_order: bool) -> SuiteRun:
-    return SuiteRun(name, replace(suite, spread=False) if in_order else suite, [])
+def _suite_runs(
+    config: Config, wanted: Sequence[str], target: str, selection: Selection, backend: str, limit: int
+) -> list[SuiteRun]:
+    """Return the wanted suites and, unless `--test` names single tests, those that they need."""
+
+    def fits(name: str) -> bool:
+        suite = config.suites[name]
+        # A pytest suite may have marked tests that are narrower than its `nproc`.
+        return not suite.why_not(target, backend, limit, 0 if suite.kind == "pytest" else min(suite.nproc))
+
+    def as_run(name: str) -> Suite:
+        suite = replace(config.suites[name], spread=False) if selection.in_order else config.suites[name]
+        if fits(name) and (suite.kind == "pytest" or selection.includes(name, name)):
+            return replace(suite, needs=all_needs(config.suites, name))
+        return replace(suite, setup="", needs=[], artifacts=[])  # this job has nothing of it to run
+
+    names = dict.fromkeys(wanted) if selection.tests else with_needs(config.suites, wanted, fits)
+    return [SuiteRun(name, as_run(name), []) for name in names]
 
 
 def with_arguments(request: Request, env: Environment) -> list[SuiteRun]:
@@ -169,23 +201,28 @@ def make_request(
     tests = [test.removeprefix(f"{Path.cwd()}/") for test in tests]
     timings = frozen or Timings()
     wanted = [_known(suite, list(config.suites), "suite") for suite in suites or job.suites or config.suites]
+    selection = Selection(tests, ShardFilter(job.shard, timings, label) if job.shard else None, in_order)
+    runs = _suite_runs(config, wanted, job.target, selection, backend.stack.name, target.devices)
+    digests = suite_digests(config)
     return Request(
         job=job,
         backend=backend,
         limit=target.devices,
         promised=target.devices if named else 0,
-        suites=[_suite_run(suite, config.suites[suite], in_order) for suite in dict.fromkeys(wanted)],
+        suites=runs,
         env=changed(for_tests(os.environ), explicit),
         named_variables={*explicit, *config.secrets, *target.secrets},
         unset_variables={name for name, value in explicit.items() if value is None},
         image=(job.axes.get("image") or target.image) if uses_image else "",
         mounts=target.mounts,
+        container=target.container,
         python=target.python or config.python,
         setup=config.setup if target.setup is None else target.setup,
         setup_timeout=target.job_timeout,
         lease_timeout=config.lease_timeout,
+        max_artifact_mib=config.max_artifact_mib,
         timings=timings,
-        definitions={name: digest for name, digest in suite_digests(config).items() if name in wanted},
-        selection=Selection(tests, ShardFilter(job.shard, timings, label) if job.shard else None, in_order),
+        definitions={run.name: digests[run.name] for run in runs},
+        selection=selection,
         known_failures=KnownFailures.of(config, name, target.backend),
     )

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import re
+import shutil
 import stat
 from pathlib import Path
 
@@ -14,7 +15,14 @@ import msgspec
 from accelci.errors import UsageError, os_fault
 from accelci.execution.gangs.logs import LOG_MARK
 from accelci.files import draft_of, retry_if_removed
-from accelci.results import MAX_RESULTS_BYTES, RESULTS_FILE, Fault, JobResult
+from accelci.results import (
+    ARTIFACTS_FOLDER,
+    ARTIFACTS_INDEX,
+    MAX_RESULTS_BYTES,
+    RESULTS_FILE,
+    Fault,
+    JobResult,
+)
 from accelci.timings import Timings, read_timings, write_timings
 
 JUNIT_FILE = "junit.xml"
@@ -61,7 +69,7 @@ class OutputFolder:
             raise UsageError(f"{directory} is not a folder.", "Name another with --out.") from error
         except OSError as error:
             raise os_fault(error) from error
-        for name in (RESULTS_FILE, JUNIT_FILE):
+        for name in (RESULTS_FILE, JUNIT_FILE, ARTIFACTS_FOLDER):
             if os.path.lexists(self.path / name):
                 raise UsageError(
                     f"{directory / name} would be overwritten, and accelci does not recognise it as its own.",
@@ -132,6 +140,9 @@ def clear(directory: Path) -> None:
     try:
         for path in ours:
             path.unlink(missing_ok=True)
+        copies = directory / ARTIFACTS_FOLDER
+        if not copies.is_symlink() and _read_regular(copies / ARTIFACTS_INDEX, 0) is not None:
+            shutil.rmtree(copies)
         for path in list(directory.glob("logs/*/*-rank*.log")):
             is_ours = path in unmarked_logs or _read_regular(path, len(LOG_MARK)) == LOG_MARK
             if is_ours and os.path.realpath(path) == str(path):  # a link may lead to another job's logs

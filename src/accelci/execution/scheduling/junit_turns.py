@@ -1,4 +1,4 @@
-"""Keeps launches apart if one could write a JUnit file that the other would take for its own. Pure."""
+"""Keeps launches apart if one could write a file that the other would take for its own. Pure."""
 
 import os
 import re
@@ -14,7 +14,9 @@ _WILDCARD = re.compile(r"[*?[]")
 
 def junit_turns(suites: Sequence[SuiteRun], workspace: Path) -> dict[str, frozenset[str]]:
     """Return each suite's turns. Suites that share one never run at the same time."""
-    turns = {suite.name: {suite.name} for suite in suites if suite.config.junit}
+    turns = {
+        suite.name: {suite.name} for suite in suites if suite.config.junit or _has_launch_artifacts(suite)
+    }
     launches = [suite for suite in suites if suite.config.kind != "pytest"] if turns else []
     for pair in combinations(launches, 2):
         if _may_write_for(*pair, workspace) or _may_write_for(pair[1], pair[0], workspace):
@@ -23,19 +25,33 @@ def junit_turns(suites: Sequence[SuiteRun], workspace: Path) -> dict[str, frozen
     return {name: frozenset(names) for name, names in turns.items()}
 
 
+def _has_launch_artifacts(suite: SuiteRun) -> bool:
+    return bool(suite.config.artifacts) and suite.config.kind != "pytest"
+
+
+def artifacts_overlap(first: SuiteRun, second: SuiteRun, workspace: Path) -> bool:
+    """Whether one file could be an artifact of both suites. A pattern may name a folder."""
+    ours, theirs = (
+        _patterns(suite, workspace, [f"{each}/**" for each in suite.config.artifacts if each[0] != "!"])
+        for suite in (first, second)
+    )
+    return any(_overlap(one, other) for one in ours for other in theirs)
+
+
 def _may_write_for(writer: SuiteRun, reader: SuiteRun, workspace: Path) -> bool:
     if writer.config.junit:
-        theirs = _patterns(reader, workspace)
-        return any(_overlap(ours, other) for ours in _patterns(writer, workspace) for other in theirs)
+        theirs = _patterns(reader, workspace, reader.config.junit)
+        ours = _patterns(writer, workspace, writer.config.junit)
+        return any(_overlap(one, other) for one in ours for other in theirs)
     # It does not say what it writes, so anything that a wildcard matches may be its.
     return any(
         _WILDCARD.search(each) or Path(each).name in writer.config.command for each in reader.config.junit
     )
 
 
-def _patterns(suite: SuiteRun, workspace: Path) -> list[tuple[str, ...]]:
+def _patterns(suite: SuiteRun, workspace: Path, patterns: Sequence[str]) -> list[tuple[str, ...]]:
     folder = workspace / suite.config.working_directory
-    return [Path(os.path.normpath(folder / pattern)).parts for pattern in suite.config.junit]
+    return [Path(os.path.normpath(folder / pattern)).parts for pattern in patterns]
 
 
 def _overlap(first: Sequence[str], second: Sequence[str]) -> bool:

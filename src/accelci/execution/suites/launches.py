@@ -15,7 +15,7 @@ from accelci.execution.outcomes import junit_files, not_emulated
 from accelci.execution.state import AttemptEnded
 from accelci.execution.suites.driver import Driver
 from accelci.execution.suites.watching import listen, outcome_of
-from accelci.execution.waiting import now
+from accelci.execution.waiting import in_thread, now
 from accelci.results import FAILING, Attempt, Case, FailureKind, Outcome
 from accelci.worker.emulation import children
 from accelci.worker.protocol import RunScript
@@ -61,9 +61,14 @@ class _LaunchDriver(Driver):
                         ended.attempt, ended.parts, gaps, tracker.first_trouble
                     )
                     ended = ended._replace(attempt=attempt, parts=parts)
+                await self._keep_artifacts()
                 await self._recheck_devices(ended.attempt)
             finally:
                 dispatcher.attempt_ended(self.grant, ended)
+
+    async def _keep_artifacts(self) -> None:
+        if self._suite.config.artifacts and (store := self._launcher.artifacts):
+            await in_thread(lambda: store.keep_launch(self._suite, self._kind.nproc))
 
     def _begin(self, gang: Gang) -> None:
         """Give the ranks their task, if they wait for one."""

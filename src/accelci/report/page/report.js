@@ -150,6 +150,17 @@ function openLog(job, index) {
   showLog();
 }
 
+function showArtifacts() {
+  $("artifacts-link").hidden = !data.artifacts.length;
+  for (const { title, url, files, rest } of data.artifacts) {
+    $("artifacts-view").append(
+      make("h3", {}, `${title} `, url ? make("a", { href: url }, "Download") : ""),
+      make("ul", {}, ...files.map(([name, fate]) => make("li", {}, name, make("span", { className: "muted" }, ` ${fate}`)))),
+      make("p", { className: "muted" }, rest),
+    );
+  }
+}
+
 function showUsage() {
   const minutes = (value) => (value / 60).toFixed(1);
   const rows = data.usage.map(([target, jobs, longest, busy, offered, fullness]) =>
@@ -179,5 +190,6 @@ window.onhashchange = showView;
 showHeader();
 showGrid();
 showLogList();
+showArtifacts();
 showUsage();
 showView();

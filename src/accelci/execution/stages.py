@@ -1,0 +1,90 @@
+"""Runs a config's suites in stages, as their `needs` and `setup` ask, and keeps their artifacts."""
+
+import dataclasses
+
+from msgspec.structs import replace
+
+from accelci.execution.gangs.artifacts import ArtifactStore
+from accelci.execution.gangs.interpreters import warm_up
+from accelci.execution.model.work import SuiteRun
+from accelci.execution.scheduling.stage_plan import plan_stages, why_held_back
+from accelci.execution.supervisor import Place, Supervisor
+from accelci.execution.waiting import in_thread
+from accelci.results import Case, CaseKind, Outcome
+
+
+class StagedSupervisor(Supervisor):
+    """The supervisor of `accelci run`. During a stage, its `request` has only that stage's suites."""
+
+    _stages: tuple[list[SuiteRun], ...] = ()  # those that have not ended
+    _unmatched: set[str]  # the values of `--test` that no stage has found
+
+    async def _run(self) -> None:
+        request = self.request
+        self._stages = tuple(plan_stages(request.suites, request.workspace))
+        self._unmatched = set(request.selection.tests)
+        self._artifacts = ArtifactStore(
+            request.suites, request.workspace, self._scratch, self._logs.directory, request.max_artifact_mib
+        )
+        await super()._run()
+
+    async def _run_suites(self, place: Place) -> None:
+        is_first = True
+        while self._stages:
+            ran = await self._run_stage(self._not_held_back(self._stages[0]), place, is_first)
+            await self._keep_artifacts(ran)
+            self._stages, is_first = self._stages[1:], False
+
+    def _not_held_back(self, stage: list[SuiteRun]) -> list[SuiteRun]:
+        """Record the suites whose needs have not passed as not run, and return the others."""
+        reasons = {suite: why_held_back(suite, self.result) for suite in stage}
+        for name, reason in ((suite.name, reason) for suite, reason in reasons.items() if reason):
+            self._unmatched.clear()  # they may be in this suite
+            self._recorder.add(
+                Case(
+                    kind=CaseKind.LAUNCH,
+                    suite=name,
+                    name=name,
+                    nproc=0,
+                    outcome=Outcome.NOT_RUN,
+                    reason=reason,
+                )
+            )
+        return [suite for suite in stage if not reasons[suite]]
+
+    async def _run_stage(self, suites: list[SuiteRun], place: Place, is_first: bool) -> list[SuiteRun]:
+        """Returns the suites that ran."""
+        if not suites:
+            return []
+        env, first = place.env, suites[0]
+        needs_new_zygotes = not is_first or first.config.setup
+        if needs_new_zygotes:  # they would miss what has been installed, or be importing as it changes
+            await self._end_zygotes()
+        if first.config.setup:
+            exported = await self._set_up(first.config.setup, place.site, env, first)
+            if exported is None:
+                self._unmatched.clear()
+                await self._keep_artifacts(suites, have_run=False)
+                return []
+            # As at the top level, what the setup exports outweighs `env`.
+            own = {name: exported.get(name) for name in first.config.env}
+            env, suites = exported, [dataclasses.replace(first, config=replace(first.config, env=own))]
+        self.request = dataclasses.replace(self.request, suites=suites)
+        if needs_new_zygotes:
+            self._zygotes.append(warm_up(self.request, env, place.site))
+        await super()._run_suites(place)
+        return suites
+
+    def _check_matched(self, unmatched: set[str]) -> None:
+        self._unmatched &= unmatched
+        if len(self._stages) == 1:
+            super()._check_matched(self._unmatched)
+
+    async def _keep_artifacts(self, suites: list[SuiteRun], have_run: bool = True) -> None:
+        if store := self._artifacts:
+            await in_thread(lambda: store.keep(suites, have_run))
+
+    def _tests_have_ended(self) -> None:
+        if self._artifacts:
+            self._artifacts.keep([suite for stage in self._stages for suite in stage], have_run=False)
+            self.result.artifacts = self._artifacts.summary()

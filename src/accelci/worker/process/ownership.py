@@ -1,0 +1,36 @@
+"""Gives the files that a `setup` made as root to the runner's user, who must be able to remove them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def hand_over(folders: Iterable[str], owner: os.stat_result, since: float) -> None:
+    """Change the owner of what has changed since then. Links and other mounts are not followed."""
+    mounts = _mount_points()
+    pending = [os.path.realpath(folder) for folder in folders]
+    for folder in pending:
+        _change_owner(folder, owner, since)
+    while pending:
+        with contextlib.suppress(FileNotFoundError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                if entry.path not in mounts:
+                    _change_owner(entry.path, owner, since)
+                    pending += [entry.path] * entry.is_dir(follow_symlinks=False)
+
+
+def _change_owner(path: str, owner: os.stat_result, since: float) -> None:
+    with contextlib.suppress(FileNotFoundError):  # the supervisor has just removed it
+        status = os.lstat(path)
+        # Not only root's: as root, tar keeps the owners that an archive names.
+        if status.st_uid != owner.st_uid and status.st_ctime >= since:
+            os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+
+def _mount_points() -> set[str]:
+    fields = (line.split()[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
+    return {os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), f)) for f in fields}
