@@ -85,3 +85,14 @@ def test_saved_settings_read_back_as_they_were(tmp_path_factory, text):
     path = tmp_path_factory.getbasetemp() / "settings.yml"
     path.write_bytes(settings.as_yaml())
     assert read_settings(path) == settings
+
+
+def test_settings_of_the_first_release_open(tmp_path):
+    path = tmp_path / "settings.yml"
+    path.write_text(
+        "url: https://github.com/octo/lib\ncredential: /etc/accelci/octo-lib/credential\napp-id: '42'\n"
+        "group: gpus\nbackend: cuda\nslots: 2\ndevices: 4\nlabels:\n- lab\nimage: vendor/torch:1\n"
+        "mounts:\n- pip:/cache\nenv:\n  A: b\nstate-dir: /var/lib/accelci/octo-lib\ncheck-seconds: 5.0\n"
+        "host-env:\n  PATH: /usr/bin\n"
+    )
+    assert read_settings(path).as_yaml() == path.read_bytes()

@@ -105,6 +105,7 @@ def test_a_job_gets_a_clean_container_with_its_devices_and_no_credential(host, d
     labels = [label["name"] for label in job.runner["labels"]]
     assert labels[:2] + labels[3:] == ["self-hosted", "linux", "mlu", "mlu370-s4", "mlu-4", "lab-3"]
     host.run_job(f"{look} && ls /cache/wheel && ! touch /opt/accelci-runner/run.sh")
+    assert host.run_job("stat -c %a /cache").output == "777\n"  # the image's user need not be root
     host.stop()
 
 
@@ -170,7 +171,7 @@ def test_after_sigkill_the_lease_lasts_until_the_job_is_gone(host, docker_engine
 def test_only_its_own_stale_registrations_are_removed(host):
     host.serve()
     host.wait(host.online)
-    [ours] = host.github.registrations
+    [ours] = [runner for runner in host.github.registrations if runner["status"] == "online"]
     name, slot, _identity, mark = ours["name"].rsplit("-", 3)
     namesake = ours | {"id": 1, "name": f"{name}-{slot}-0badcafe-{mark}", "status": "offline"}
     host.github.runners["repo"].append(namesake)

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -15,12 +15,13 @@ from accelci.config import load_config
 from accelci.config.model import MAX_DEVICES
 from accelci.containers import parse_mounts
 from accelci.errors import ExitCode, UsageError, os_fault, suggest
-from accelci.runner import arc, layout, systemd
-from accelci.runner.api import Api, read_credential
+from accelci.runner import layout, systemd
 from accelci.runner.scope import Scope
 from accelci.runner.settings import CHECK_SECONDS, Settings, default_state_dir, read_settings
-from accelci.runner.setup import Setup, check_github
 from accelci.runner.state import ServiceStatus, StateDirectory
+
+if TYPE_CHECKING:  # the commands import what loads requests, so that the others start sooner
+    from accelci.runner.setup import Setup
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -92,6 +93,9 @@ def show_labels(backend: str | None, slots: int, labels: tuple[str, ...]) -> Non
 @_github_options
 def check(url: str, token_file: str | None, app_id: str, app_key: str | None, group: str) -> None:
     """Check the credential, and that forks need approval."""
+    from accelci.runner.api import Api, read_credential
+    from accelci.runner.setup import check_github
+
     api = Api(Scope.parse(url), read_credential(_credential(token_file, app_id, app_key)), app_id)
     check_github(api, group)
     click.echo(f"The credential works, and outsiders need approval to use the runners of {api.scope.name}.")
@@ -169,6 +173,8 @@ def status(ctx: click.Context, name: str | None, state_dir: Path | None, as_json
 @click.option("--max-runners", type=click.IntRange(1), help="Pods at once, for each target.")
 def write_arc(url: str, config_path: Path, names: tuple[str, ...], out: Path, **cluster: Any) -> None:
     """Write actions-runner-controller values for each target."""
+    from accelci.runner import arc
+
     scope = Scope.parse(url)
     files = arc.files(load_config(config_path), names, arc.Cluster(scope, **cluster))
     out.mkdir(parents=True, exist_ok=True)
@@ -239,7 +245,9 @@ def _settings(
     )
 
 
-def _setup(settings: Settings) -> Setup:
+def _setup(settings: Settings) -> "Setup":
+    from accelci.runner.setup import Setup
+
     os.environ.update(settings.host_env)  # requests reads its proxies from there
     return Setup(settings, os.environ, click.echo)
 

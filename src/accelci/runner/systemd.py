@@ -9,12 +9,11 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from accelci.errors import AccelciError, InfrastructureError, UsageError, suggest
-from accelci.runner import program
 from accelci.runner.settings import (
     DRAIN_SECONDS,
     STATE_ROOT,
@@ -23,7 +22,9 @@ from accelci.runner.settings import (
     host_variables,
     read_settings,
 )
-from accelci.runner.setup import Setup, check_github
+
+if TYPE_CHECKING:
+    from accelci.runner.setup import Setup
 
 ROOT = Path("/")
 _UNIT = """\
@@ -107,8 +108,11 @@ class Installation:
             raise UsageError(f"No runner service '{self._name}' is installed.", fix)
         return read_settings(self._settings_file)
 
-    def install(self, setup: Setup) -> list[Change]:
+    def install(self, setup: "Setup") -> list[Change]:
         """Checks all that can be checked without a change."""
+        from accelci.runner import program  # `status` starts sooner without requests
+        from accelci.runner.setup import check_github
+
         settings, sandboxes = setup.settings, setup.sandboxes()
         if self._name in installed() and (other := self.settings().url) != settings.url:
             raise UsageError(f"'{self._name}' serves {other}.", "Uninstall it, or choose another --name.")
@@ -142,7 +146,7 @@ class Installation:
             _systemctl("restart", self._unit),
         ]
 
-    def uninstall(self, make_setup: Callable[[Settings], Setup]) -> list[Change]:
+    def uninstall(self, make_setup: Callable[[Settings], "Setup"]) -> list[Change]:
         setup = make_setup(self.settings())
 
         def tidy(step: Callable[[], object]) -> None:
