@@ -80,7 +80,7 @@ outputs:
     description: From start. Lets run and finish tell what the steps in between have exported.
     value: ${{ steps.tool.outputs.folder }}/environment.json
   results:
-    description: From run. The folder with results.json, junit.xml and the logs.
+    description: From run. The folder with results.json, junit.xml, the logs and accelci-artifacts.
     value: ${{ steps.tool.outputs.folder }}/out
 
 runs:
@@ -260,13 +260,37 @@ runs:
         GITHUB_TOKEN: ${{ inputs.token }}
       run: exec "$INPUT_ACCELCI" action "$INPUT_COMMAND" -c "$INPUT_CONFIG" ${INPUT_AUTHOR:+--author="$INPUT_AUTHOR"}
 
+    # These go first, so that the results can link to them. If they fail, the results still go.
+    - name: Upload the suites' artifacts
+      id: files
+      if: always() && steps.tool.outputs.files && (!fromJSON(inputs.job).secrets[0] && !inputs.started || steps.redact.outcome == 'success')
+      continue-on-error: true
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: ${{ steps.tool.outputs.files }}
+        path: ${{ steps.tool.outputs.folder }}/out/accelci-artifacts
+        include-hidden-files: true
+        retention-days: ${{ inputs.retention-days }}
+        if-no-files-found: ignore
+
+    - name: Link the results to the artifacts
+      if: always() && steps.files.outputs.artifact-id
+      shell: bash
+      env:
+        INPUT_ACCELCI: ${{ steps.tool.outputs.accelci }}
+        INPUT_FOLDER: ${{ steps.tool.outputs.folder }}
+        INPUT_UPLOAD: ${{ steps.files.outputs.artifact-id }}
+      run: exec "$INPUT_ACCELCI" action link "$INPUT_FOLDER/out" "$INPUT_UPLOAD"
+
     - name: Upload
       id: upload
       if: always() && steps.tool.outputs.artifact && (!fromJSON(inputs.job).secrets[0] && !inputs.started || steps.redact.outcome == 'success')
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: ${{ steps.tool.outputs.artifact }}
-        path: ${{ steps.tool.outputs.folder }}/out
+        path: |
+          ${{ steps.tool.outputs.folder }}/out
+          !${{ steps.tool.outputs.folder }}/out/accelci-artifacts
         overwrite: ${{ inputs.command == 'report' || inputs.command == 'finish' }}
         retention-days: ${{ inputs.retention-days }}
         if-no-files-found: ignore

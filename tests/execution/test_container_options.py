@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 import yaml
 from support.docker_engine import DEVICE_GROUP, SOCKET_GROUP
+from support.hosts import SimulatedHost
 from support.project import Project, wait_until
 
 from accelci import backends, containers
+from accelci.config.container import RUNTIME_VARIABLES, ContainerOptions
 from accelci.errors import InfrastructureError
 from accelci.results import ARTIFACTS_FOLDER
 
@@ -111,6 +113,20 @@ def test_an_accelerator_that_a_runtime_adds_is_noticed(added):
     containers.check_device_files(["/dev/null", "/dev/nvidiactl"], cpu, [], {})
     with pytest.raises(InfrastructureError, match=added):
         containers.check_device_files(["/dev/null", added], cpu, [], {})
+
+
+def test_a_runtime_is_asked_for_the_leased_devices_whatever_the_image_asks_for(tmp_path):
+    env = os.environ | SimulatedHost("cuda", 4, tmp_path / "host").env
+    cuda = backends.choose("cuda", env)
+    leased = cuda.discover(env)[2:]
+    base = containers.device_options(cuda, leased, env)
+    options = containers.with_options(base, ContainerOptions(runtime="nvidia"), cuda, leased)
+    ids = ",".join(base["device_requests"][0]["DeviceIDs"])
+    asked = {name: options["environment"][name] for name in RUNTIME_VARIABLES}
+    assert asked == dict.fromkeys(RUNTIME_VARIABLES, "") | {"NVIDIA_VISIBLE_DEVICES": ids}
+    containers.check_device_files(["/dev/nvidia2", "/dev/nvidia3"], cuda, leased, env)
+    with pytest.raises(InfrastructureError, match="more devices than the job has leased"):
+        containers.check_device_files(["/dev/nvidia1", "/dev/nvidia2", "/dev/nvidia3"], cuda, leased, env)
 
 
 AS_ROOT = "test $(id -u) = 0; mkdir -m 700 made; touch made/file; chown 5:5 made/file; ln -s /etc made/link; "

@@ -55,6 +55,7 @@ def prepare(config_path: Path, step: str, scope: str, job: str) -> None:
             "folder": tempfile.mkdtemp(prefix="accelci-", dir=os.environ.get("RUNNER_TEMP")),
             "artifact": artifacts.get(step, ""),
             "pattern": names.evidence_pattern,
+            "files": f"{names.name}-files-{job}-{attempt}" if step == "run" else "",
             "html": names.html_artifact(attempt),
         }
     )
@@ -91,6 +92,19 @@ def redact(directory: Path, variables: str) -> None:
 
     named = [os.environ.get(name, "") for name in variables.split()]
     redaction.redact(directory, [*named, *exported(os.environ).credentials().values()])
+
+
+@command.command()
+@click.argument("directory", type=click.Path(path_type=Path))
+@click.argument("upload_id", type=click.IntRange(min=1))
+def link(directory: Path, upload_id: int) -> None:
+    """Note in the results which upload holds the suites' artifacts."""
+    from accelci.results import RESULTS_FILE, read_results, write_results
+
+    result = read_results(directory / RESULTS_FILE)
+    if result.artifacts:
+        result.artifacts.upload_id = upload_id
+        write_results(result, directory)
 
 
 @command.command()

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from accelci.files import write_atomically
-from accelci.results import RESULTS_FILE
+from accelci.results import ARTIFACTS_FOLDER, RESULTS_FILE
 
 _SHORTEST = 6  # hiding a secret such as "1" would garble everything, and protect nothing
 _FREE_TEXT = {"message", "detail", "text", "reason", "cause", "fix", "name"}
@@ -33,10 +33,21 @@ def redact(directory: Path, secrets: Iterable[str]) -> None:
     pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
     for path in [path for path in directory.rglob("*") if path.is_file()]:
         if path == directory / RESULTS_FILE:
-            data = msgspec.json.encode(_hide(msgspec.json.decode(path.read_bytes()), pattern, ""))
+            data, found = msgspec.json.encode(_hide(msgspec.json.decode(path.read_bytes()), pattern, "")), 1
         else:
-            data = re.sub(pattern.pattern.encode(), b"***", path.read_bytes())
-        write_atomically(path, data)
+            data, found = re.subn(pattern.pattern.encode(), b"***", path.read_bytes())
+        if found:
+            write_atomically(path, data)
+    _hide_in_names(directory / ARTIFACTS_FOLDER, pattern)
+
+
+def _hide_in_names(folder: Path, pattern: re.Pattern[str]) -> None:
+    """Rename the deepest first. GitHub refuses `*` in a file's name."""
+    for path in sorted(folder.rglob("*"), reverse=True):
+        if (name := pattern.sub("___", path.name)) != path.name:
+            while path.with_name(name).exists():
+                name = f"_{name}"
+            path.rename(path.with_name(name))
 
 
 def _hide(value: Any, pattern: re.Pattern[str], key: str) -> Any:

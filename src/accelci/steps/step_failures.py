@@ -12,6 +12,7 @@ from accelci.errors import UsageError
 from accelci.github.variables import current_commit, run_attempt
 from accelci.job import Shard
 from accelci.results import (
+    ARTIFACTS_FOLDER,
     RESULTS_FILE,
     Attempt,
     Case,
@@ -48,7 +49,8 @@ def record_failures(conclusions: str, job: str, results: Path | None, out: Path)
     if not cases:
         return
     if results and (results / RESULTS_FILE).is_file():
-        shutil.copytree(results, out, symlinks=True, dirs_exist_ok=True)
+        uploaded_apart = shutil.ignore_patterns(ARTIFACTS_FOLDER)
+        shutil.copytree(results, out, symlinks=True, ignore=uploaded_apart, dirs_exist_ok=True)
         result = read_results(out / RESULTS_FILE)
     else:
         out.mkdir(parents=True, exist_ok=True)

@@ -51,7 +51,7 @@ def files_below(top: Path, hidden: bool) -> Iterator[Path]:
     """Yield all that is no folder. A link to a folder is yielded, not entered."""
     for folder, subfolders, names in os.walk(top):
         subfolders[:] = [name for name in subfolders if hidden or not name.startswith(".")]
-        links = [name for name in subfolders if Path(folder, name).is_symlink()]
+        links = [name for name in subfolders if os.path.islink(Path(folder, name))]  # noqa: PTH114
         yield from (Path(folder, name) for name in (*names, *links) if hidden or not name.startswith("."))
 
 

@@ -18,7 +18,7 @@ from typing import IO, Any
 
 from accelci import containers
 from accelci.backends.model import Backend, Device, EnvChanges, Environment
-from accelci.config.container import CAPABILITIES
+from accelci.config.container import CAPABILITIES, RUNTIME_VARIABLES
 from accelci.containers.mounts import bind
 from accelci.errors import InfrastructureError
 from accelci.execution.gangs import container_guard
@@ -132,6 +132,8 @@ class Container:
         # The runner's user has no account in the image, and pip falls back to installing under HOME.
         home = image_env.get("HOME", "/root")
         path = f"{home}/.local/bin:{image_env.get('PATH', os.defpath)}"
+        # A blank one was only for the runtime, and a library might take it for a mask.
+        image_env = {n: v for n, v in image_env.items() if v or n not in RUNTIME_VARIABLES}
         env = {"USER": "runner", **image_env, "HOME": home, "PATH": path, **ours}
         return {name: value for name, value in env.items() if name not in request.unset_variables}
 

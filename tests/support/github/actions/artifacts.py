@@ -11,13 +11,19 @@ from urllib.parse import quote
 from urllib.request import Request, urlopen
 
 STORE = f"{os.environ['STAND_IN_STORAGE']}/runs/{os.environ['GITHUB_RUN_ID']}"
-NAME, PATH = os.environ["STAND_IN_NAME"], Path(os.environ["STAND_IN_PATH"])
+NAME = os.environ["STAND_IN_NAME"]
+PATH, *EXCLUDED = (Path(line.removeprefix("!")) for line in os.environ["STAND_IN_PATH"].splitlines())
 
 
 def upload():
     root, files = (PATH.parent, [PATH]) if PATH.is_file() else (PATH, list(PATH.rglob("*")))
-    names = [file.relative_to(root) for file in files if file.is_file()]
-    names = [name for name in names if not any(part.startswith(".") for part in name.parts)]
+    names = [
+        file.relative_to(root)
+        for file in files
+        if file.is_file() and not any(map(file.is_relative_to, EXCLUDED))
+    ]
+    if os.environ["STAND_IN_HIDDEN"] != "true":
+        names = [name for name in names if not any(part.startswith(".") for part in name.parts)]
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
         for name in names:
