@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accelci.backends.masks import device_ids
-from accelci.backends.model import Device, Pairing
+from accelci.backends.model import Device, Health, Pairing
 from accelci.backends.readings import describe_unread
 
 _UNREAD_FIX = (
@@ -48,6 +48,15 @@ def hints(devices: Sequence[Device]) -> list[Advice]:
         )
         return [Advice(cause, "Start nvidia-persistenced.")]
     return []
+
+
+def without_health(devices: Sequence[Device]) -> list[Advice]:
+    """Name the devices whose vendor offers no health, which is no failure of a query."""
+    silent = [d for d in devices if d.health is Health.UNKNOWN and "health" not in dict(d.unread)]
+    if not silent:
+        return []
+    cause = f"The health of {_named(silent)} is unknown: {silent[0].health_detail or 'the tool gives none'}."
+    return [Advice(cause, "Each job still proves its devices by using them.")]
 
 
 def _named(devices: Sequence[Device]) -> str:

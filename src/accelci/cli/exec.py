@@ -4,11 +4,12 @@ import shlex
 import click
 
 from accelci import backends
+from accelci.backends import unlisted
 from accelci.backends.cpu import usable_cores
 from accelci.cli.options import emulate_option
 from accelci.config.model import DEFAULT_LEASE_TIMEOUT, MAX_DEVICES
 from accelci.host.command import run_under
-from accelci.host.devices import Host, local_devices
+from accelci.host.devices import Host, falls_back_to_cpu, local_devices
 from accelci.host.leases import Lease, LeaseQueue
 
 
@@ -44,6 +45,8 @@ def command(
         chosen, listed = backends.choose(name, os.environ, emulate=emulate), None
     else:
         chosen, listed = local_devices(os.environ)
+        for warning in unlisted.check(os.environ) if falls_back_to_cpu(chosen, os.environ) else ():
+            _say(str(warning))
     host = Host(chosen, os.environ, max(count, usable_cores()), lambda fault: _say(fault.cause), listed)
     lease_queue = LeaseQueue(os.environ, lease_timeout, lambda text: _say(f"waiting {text}"))
     lease = host.wait_for_lease(lease_queue, count, f"exec {shlex.quote(argv[0])}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from accelci.backends import advice
 from accelci.backends.masks import device_ids
 from accelci.config.model import Suite
 from accelci.errors import InfrastructureError
@@ -9,6 +10,7 @@ from accelci.execution.executor import Executor
 from accelci.execution.gangs.preflight import DeviceUnfit
 from accelci.execution.supervisor import Supervisor
 from accelci.job import labelled
+from accelci.results import Fault
 
 
 class Doctor(Supervisor):
@@ -21,6 +23,8 @@ class Doctor(Supervisor):
         host, launcher = executor.host, executor.launcher
         backend = labelled(host.backend.stack.name, self.request.emulated)
         self.say_ok(f"{backend} lists {len(host.devices)} device(s): {device_ids(host.devices)}")
+        for cause, fix in (*advice.hints(host.devices), *advice.without_health(host.devices)):
+            host.on_fault(Fault(cause=cause, fix=fix))
         while True:
             host.require(1)
             lease = await host.lease(executor.lease_queue, host.widest(self.request.limit), "doctor")

@@ -195,7 +195,9 @@ class Dispatcher:
         suite.failed_starts = 0
         if not run.for_pytest:
             suite.options = ranks[0].options
-            self._queue.share(run, sharing_of(run.config, suite.options, self.capacity))
+            sharing = sharing_of(run.config, suite.options, self.capacity)
+            is_exclusive = any(device.exclusive for device in self._host.devices)
+            self._queue.share(run, sharing._replace(per_lease=1) if is_exclusive else sharing)
         self._enter(run, suite.absorb(grant.kind, ranks))
         gang.collections = [replace(rank, items=None) for rank in ranks]
         if grant.scouts:

@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable, Sequence
 
 from accelci import backends
+from accelci.backends import advice
 from accelci.backends.cpu import Cpu
 from accelci.backends.masks import device_ids
 from accelci.backends.model import Backend, Device, Environment, Health
 from accelci.config.model import MAX_DEVICES
 from accelci.errors import InfrastructureError
 from accelci.host.leases import POLL_SECONDS, Lease, LeaseQueue, held_by_parent, holder_of
+from accelci.host.outsiders import with_only_outsiders
 from accelci.host.placement import footprint, place
 from accelci.results import Fault
 
@@ -29,13 +31,19 @@ def local_devices(env: Environment) -> tuple[Backend, list[Device]]:
     return backends.detect_devices(env)
 
 
+def falls_back_to_cpu(backend: Backend, env: Environment) -> bool:
+    """Whether `local_devices` gave this backend only because no tool lists a device."""
+    return backend.stack.name == "cpu" and not env.get("ACCELCI_BACKEND")
+
+
 def _share_used(device: Device) -> float:
     return (device.used_mib or 0) / device.memory_mib if device.memory_mib else 0.0
 
 
 def _occupation(device: Device) -> str:
     """Describe the processes that use a device. Empty if their use is negligible."""
-    users = [p for p in device.processes if p.memory_mib is None or p.memory_mib >= _BUSY_PROCESS_MIB]
+    least = 0 if device.exclusive else _BUSY_PROCESS_MIB
+    users = [p for p in device.processes if p.memory_mib is None or p.memory_mib >= least]
     if not users and _share_used(device) < _BUSY:
         return ""
     who = ", ".join(f"pid {p.pid} {p.name}".strip() for p in users[:3]) or "an unknown process"
@@ -72,6 +80,8 @@ class Host:
         self.on_fault = on_fault
         self.unfit: dict[str, str] = {}  # a device's key, and why it is unfit
         self._busy: set[str] = set()
+        self._unread_health: set[str] = set()
+        self._reported: set[tuple[str, str]] | None = None  # the keys and facts that listings have lacked
         self._in_container = False
         found = (
             backend.among(MAX_DEVICES, env)
@@ -93,10 +103,16 @@ class Host:
         return f"{self.backend.stack.name} device {device.id} ({device.name})"
 
     def pool(self, count: int) -> list[Device]:
-        """List the devices that a request may get: busy ones only if the idle ones cannot meet it."""
+        """List the devices that a request may get.
+
+        Those whose health could not be read, and then busy ones, count only if the rest cannot meet it.
+        """
         usable = [device for device in self.devices if device.key not in self.unfit]
         idle = [device for device in usable if device.key not in self._busy]
-        return usable if footprint(idle, count, self.pairing) is None else idle
+        sound = [device for device in idle if device.key not in self._unread_health]
+        return next(
+            (each for each in (sound, idle) if footprint(each, count, self.pairing) is not None), usable
+        )
 
     def footprint(self, count: int) -> int | None:
         return footprint(self.pool(count), count, self.pairing)
@@ -176,6 +192,17 @@ class Host:
         for device in self.devices:
             if reason := _change(device, listed):
                 self.mark_unfit(device, reason)
+        ours = {device.key for device in self.devices}
+        self._report_caveats([device for device in listed if device.key in ours])
+
+    def _report_caveats(self, listed: Sequence[Device]) -> None:
+        """Report what a listing leaves unknown, unless an earlier one lacked the same facts."""
+        self._unread_health = {device.key for device in listed if "health" in dict(device.unread)}
+        gaps = {(device.key, fact) for device in listed for fact, _ in device.unread}
+        if listed and (self._reported is None or gaps - self._reported):
+            self._reported = gaps | (self._reported or set())
+            for cause, fix in advice.caveats(listed, self.pairing):
+                self.on_fault(Fault(cause=cause, fix=fix))
 
     def why_unfit(self, device: Device) -> str:
         """Say why a device from an earlier listing can no longer be used. Empty if it can."""
@@ -196,12 +223,15 @@ class Host:
         """Find the devices that processes outside accelci use. Call once, before our own gangs start."""
 
         def used_by_others(devices: Sequence[Device]) -> dict[str, Device]:
+            devices = with_only_outsiders(devices, self.env)
             return {d.key: d for d in devices if _occupation(d) and not holder_of(d, self.env)}
 
         if suspects := used_by_others(self.devices):
             # Look again: the first listing may have caught the last moments of another job's gang.
             for key, device in used_by_others(self.backend.discover(self.env)).items():
-                if key in suspects and _share_used(device) >= _FULL:
+                if key in suspects and (
+                    _share_used(device) >= _FULL or (device.exclusive and device.processes)
+                ):
                     self.mark_unfit(device, _occupation(device))
                 elif key in suspects:
                     self._busy.add(key)

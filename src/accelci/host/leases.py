@@ -125,6 +125,16 @@ def _survivor(text: str, survivors: Survivors) -> int | None:
     return survivors.pid_under(unreleased[1]) if unreleased else None
 
 
+def unreleased_leases(env: Environment) -> dict[Path, str]:
+    """Return the lock file of each device that is leased on this host, with its lease's id."""
+    found = {}
+    with contextlib.suppress(FileNotFoundError):  # the folder has just been removed
+        for path in _lock_dir(env).glob("*.lock"):
+            if unreleased := _UNRELEASED.search(_text_if_locked(path) or ""):
+                found[path.resolve()] = unreleased[1]
+    return found
+
+
 def holder_of(device: Device, env: Environment = os.environ) -> str:
     """Describe who holds a device. Empty if it is free."""
     directory, survivors = _lock_dir(env), Survivors()

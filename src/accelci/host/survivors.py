@@ -12,6 +12,15 @@ from pathlib import Path
 IDS_VARIABLE = "ACCELCI_LEASE_IDS"
 
 
+def lease_ids_of(pid: int) -> list[str]:
+    """Return the ids of the leases in the environment that a process was started with."""
+    with contextlib.suppress(OSError):  # it has ended, or is another user's
+        variables = b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
+        value = variables.partition(f"\0{IDS_VARIABLE}=".encode())[2].partition(b"\0")[0]
+        return os.fsdecode(value).split()
+    return []
+
+
 class Survivors:
     """A snapshot of the processes that this user may inspect, by lease. It is taken on first use."""
 
@@ -22,10 +31,7 @@ class Survivors:
     @functools.cached_property
     def _by_lease(self) -> dict[str, int]:
         found: dict[str, int] = {}
-        start = f"\0{IDS_VARIABLE}=".encode()
         for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 - thousands of entries
-            with contextlib.suppress(OSError):  # it has ended, or is another user's
-                variables = b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
-                for lease_id in os.fsdecode(variables.partition(start)[2].partition(b"\0")[0]).split():
-                    found.setdefault(lease_id, int(pid))
+            for lease_id in lease_ids_of(int(pid)):
+                found.setdefault(lease_id, int(pid))
         return found
