@@ -20,7 +20,13 @@ def without_kinds(value):
 
 def test_every_field_is_kept_also_when_it_is_written_again(tmp_path):
     result = read_results(FORMAT_1)
-    added = {"format": FORMAT, "definitions": {}, "only_tests": [], "collected": None, "emulated": False}
+    added = {"artifacts": None} | {
+        "format": FORMAT,
+        "definitions": {},
+        "only_tests": [],
+        "collected": None,
+        "emulated": False,
+    }
     assert without_kinds(json.loads(msgspec.json.encode(result))) == json.loads(FORMAT_1.read_text()) | added
     write_results(result, tmp_path)
     assert read_results(tmp_path / "results.json") == result
