@@ -7,7 +7,13 @@ from hypothesis import settings
 
 from accelci.worker.registry import STACKS
 
-pytest_plugins = ["support.project", "support.github.fixtures", "support.docker_engine", "support.fast_tier"]
+pytest_plugins = [
+    "support.project",
+    "support.github.fixtures",
+    "support.docker_engine",
+    "support.fast_tier",
+    "support.real_runner.fixtures",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

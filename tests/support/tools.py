@@ -14,10 +14,14 @@ OTHER_PYTHONS = os.environ.get("TEST_PYTHONS", "").split() or [
 
 
 def require(program):
-    """Its path. Without it the test is skipped, or fails where ACCELCI_REQUIRE_TOOLS=1."""
+    """Return the program's path, or end the test as `missing` does."""
     if path := shutil.which(program):
         return path
-    reason = f"{program} is not on PATH"
+    return missing(f"{program} is not on PATH")
+
+
+def missing(reason):
+    """Skip the test for want of a tool, or fail it where ACCELCI_REQUIRE_TOOLS=1."""
     raise pytest.fail.Exception(reason) if _REQUIRED else pytest.skip.Exception(reason)
 
 

@@ -105,6 +105,10 @@ class RunnerGitHub(GitHub):
         self.version, self.archive = version, _archive(version)
         self.checksum = hashlib.sha256(self.archive).hexdigest()
 
+    def jit_config(self, runner):
+        configuration = json.dumps({"id": runner["id"], "broker": str(self._broker_path)})
+        return base64.b64encode(configuration.encode()).decode()
+
     def submit(self, command):
         self.queue.append(job := Job(command))
         return job
@@ -190,10 +194,7 @@ class RunnerGitHub(GitHub):
         runner |= {"status": "offline", "busy": False, "labels": [{"name": name} for name in body["labels"]]}
         self.runners[scope].append(runner)
         self.registered_at.append(time.monotonic())
-        configuration = json.dumps({"id": runner["id"], "broker": str(self._broker_path)})
-        return Reply(
-            201, {"runner": runner, "encoded_jit_config": base64.b64encode(configuration.encode()).decode()}
-        )
+        return Reply(201, {"runner": runner, "encoded_jit_config": self.jit_config(runner)})
 
     @_for_repository_and_organisation("DELETE actions/runners/{runner_id}")
     def _(self, scope, number, _body):
