@@ -55,6 +55,15 @@ def test_the_lock_covers_the_dependencies_with_hashes_and_names_no_host():
     assert "://" not in lock
 
 
+def test_the_pins_have_wheels_for_the_newest_python(tmp_path):
+    wanted = ["--python-version=3.14", "--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64"]
+    options = ["--no-deps", "--require-hashes", "--only-binary=:all:", "--dest", tmp_path, *wanted]
+
+    run(sys.executable, "-m", "pip", "download", *options, "-r", ROOT / "action/requirements.txt")
+
+    assert list(tmp_path.glob("msgspec-*-cp314-*.whl"))
+
+
 def test_the_install_is_private_and_reused_without_an_index(runner_disk, tmp_path, monkeypatch):
     for module in ("click", "venv"):
         (tmp_path / f"{module}.py").write_text("raise SystemExit('the job has its own')")

@@ -41,7 +41,7 @@ def pip_cache(config: Config, job: Job, facts: CacheFacts) -> PipCache | None:
     """Other hosts keep pip's cache on their own disks, and a container has its own."""
     target = config.targets[job.target]
     setup = config.setup if target.setup is None else target.setup
-    setups = [setup, *(getattr(suite, "setup", "") for suite in config.suites.values())]
+    setups = [setup, *(suite.setup for suite in config.suites.values())]
     if not (config.pip_cache and is_hosted(target) and any(setups)) or target.image or "image" in job.axes:
         return None
     # pip never drops a download, so each month starts empty, which also takes in new releases.

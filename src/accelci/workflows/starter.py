@@ -6,20 +6,29 @@ from pathlib import Path
 
 from accelci.github.git import git
 from accelci.worker import emulation
+from accelci.workflows import project_files
+
+CPU_WHEELS = "https://download.pytorch.org/whl/cpu"
 
 
 def starter_config(backends: Sequence[str]) -> str:
     accelerators = [backend for backend in dict.fromkeys(backends) if backend != "cpu"]
+    emulated = [backend for backend in accelerators if backend in emulation.BACKENDS]
     tests = next((name for name in ("tests", "test") if Path(name).is_dir()), ".")
     lines = [
         "# After a change here, run `accelci init` again.",
         f"setup: {_setup()}",
+        *([] if project_files.is_package() else ["env: {PYTHONPATH: .}"]),
         *_branches(),
         "",
         "targets:",
-        "  cpu: {runs-on: ubuntu-latest, devices: 4}",
+        "  cpu: &hosted" if emulated else "  cpu:",
+        "    runs-on: ubuntu-latest",
+        "    devices: 4",
+        f'    axes: {{python: "{project_files.python_version()}"}}',
+        f'    env: {{PIP_EXTRA_INDEX_URL: "{CPU_WHEELS}"}}  # torch without CUDA',
         *(f"  {backend}: {{runs-on: [self-hosted, {backend}], devices: 2}}" for backend in accelerators),
-        *(f"  {emulated_target(backend)}" for backend in accelerators if backend in emulation.BACKENDS),
+        *(f"  {name}-emulated: {{<<: *hosted, backend: {name}, emulate: true}}" for name in emulated),
         *([] if accelerators else ["  # cuda: {runs-on: [self-hosted, cuda], devices: 8}"]),
         "",
         "suites:",
@@ -35,9 +44,8 @@ def emulated_target(backend: str) -> str:
 
 
 def _setup() -> str:
-    if Path("pyproject.toml").exists() or Path("setup.py").exists():
-        return "pip install -e . pytest"
-    return f"pip install {'-r requirements.txt' if Path('requirements.txt').exists() else 'torch'} pytest"
+    command = project_files.install_command()
+    return json.dumps(command, ensure_ascii=False) if ": " in command or " #" in command else command
 
 
 def _branches() -> list[str]:
