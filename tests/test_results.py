@@ -20,7 +20,8 @@ def without_kinds(value):
 
 def test_every_field_is_kept_also_when_it_is_written_again(tmp_path):
     result = read_results(FORMAT_1)
-    added = {"artifacts": None} | {
+    added = {
+        "artifacts": None,
         "format": FORMAT,
         "definitions": {},
         "only_tests": [],
