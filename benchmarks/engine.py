@@ -91,18 +91,27 @@ def faster(name: str, ours: float, peer: float, target: str) -> Row:
     return Row(name, f"{ours:.2f} s", f"{peer:.2f} s", f"{peer / ours:.1f}x", target)
 
 
+def slower(name: str, ours: float, peer: float) -> Row:
+    return Row(name, f"{ours:.2f} s", f"{peer:.2f} s", f"{ours / peer:.2f}x its time", "")
+
+
 def methods(count: int, first_line: str = "") -> str:
     return "".join(f"    def test_{n}(self):\n        {first_line}{BODY}\n" for n in range(count))
 
 
-def launch(bench: Bench) -> Iterator[Row]:
-    bench.ranked_tests(TESTS)
+def one_launch(bench: Bench, count: int) -> list[str]:
+    """Write the peer of `ranked_tests`, and return its command."""
     bench.write(
         "test_launch.py",
         f"{IMPORTS}import pytest\ndist.init_process_group('gloo')\n"
-        f"@pytest.mark.parametrize('n', range({TESTS}))\ndef test_it(n):\n    {BODY}\n",
+        f"@pytest.mark.parametrize('n', range({count}))\ndef test_it(n):\n    {BODY}\n",
     )
-    peer = bench.seconds([*TORCHRUN, "-m", "pytest", "-q", "-p", "no:accelci", "test_launch.py"])
+    return [*TORCHRUN, "-m", "pytest", "-q", "-p", "no:accelci", "test_launch.py"]
+
+
+def launch(bench: Bench) -> Iterator[Row]:
+    bench.ranked_tests(TESTS)
+    peer = bench.seconds(one_launch(bench, TESTS))
     bench.configure(2, ranks={"pytest": "test_ranks.py"})
     ours = bench.seconds(RUN)
     assert bench.passed() == TESTS
@@ -301,9 +310,6 @@ def commands(bench: Bench) -> Iterator[Row]:
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     from support.hosts import SimulatedHost
 
-    def slower(name: str, ours: float, peer: float) -> Row:
-        return Row(name, f"{ours:.2f} s", f"{peer:.2f} s", f"{ours / peer:.2f}x its time", "")
-
     bench.write("test_plain.py", "def test_it(): pass")
     pytest = [str(BIN / "pytest"), "-q", "test_plain.py"]
     without = bench.seconds([*pytest, "-p", "no:accelci"], 15)
@@ -325,13 +331,13 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
 }
 
 
-def main() -> None:
+def main(groups: dict[str, Callable[[Bench], Iterator[Row]]]) -> None:
     print("| Work, or peer | accelci | Peer | Result | Target |\n|---|---|---|---|---|")
-    for name in sys.argv[1:] or GROUPS:
+    for name in sys.argv[1:] or groups:
         with tempfile.TemporaryDirectory() as directory:
-            for row in GROUPS[name](Bench(Path(directory))):
+            for row in groups[name](Bench(Path(directory))):
                 print(f"| {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(GROUPS)

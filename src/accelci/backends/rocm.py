@@ -28,7 +28,7 @@ from accelci.errors import InfrastructureError
 from accelci.worker.masks import mask_in_force
 from accelci.worker.registry import STACKS
 
-_KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
+KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
 class Rocm(Vendor):
@@ -40,7 +40,7 @@ class Rocm(Vendor):
     kubernetes_resource = "amd.com/gpu"
 
     def discover(self, env: Environment) -> list[Device]:
-        gpus = in_kernel_order(_with_health_of_whole_gpu(self._list(env)), read_kfd(_KFD_NODES))
+        gpus = in_kernel_order(_with_health_of_whole_gpu(self._list(env)), read_kfd(KFD_NODES))
         gpus = [
             replace(with_plausible_processes(gpu), physical_id=int(gpu.id)) for gpu in masks.numbered(gpus)
         ]

@@ -24,7 +24,8 @@ def imported():
     host, _imported_in = state(), os.getpid()
     if host["reads_mask"] != "late" and _mask_env is None:
         _mask_env = dict(os.environ)
-    hip, cuda = (os.environ.get(f"{name}_VISIBLE_DEVICES") for name in ("HIP", "CUDA"))
+    # As native code does. A read through os.environ would keep every host out of the shared start mode.
+    hip, cuda = (os.environ._data.get(b"%s_VISIBLE_DEVICES" % name) for name in (b"HIP", b"CUDA"))
     if host["backend"] == "rocm" and hip and cuda and hip != cuda:  # as rocprofiler-sdk does
         _go_wrong("crash", "Conflicting visibility between HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES")
     if host["faults"]["hidden_import"] and not peek():
