@@ -59,3 +59,10 @@ def test_a_sick_device_fails_the_listing_and_the_others_are_checked(project):
     checks = thorough(project, "--check", "order")
     assert (checks.code, checks.having("failed"), checks.status["order"]) == (3, ["devices"], "ok")
     assert "cuda device 0" in checks.said["devices"]
+
+
+def test_an_answer_that_cannot_be_read_fails_the_listing(project):
+    simulate(project, "cuda", 1).misbehave(bad_query=("recovery", "garbage"))
+    checks = thorough(project, "--check", "devices")
+    assert (checks.code, checks.having("failed")) == (3, ["devices"])
+    assert "cannot read" in checks.said["devices"]

@@ -26,34 +26,14 @@ _ROCM_PROCESS = re.compile(rf'("PID[0-9]+"\s*:\s*")({_JSON_TEXT}?)(?=(?:, \w+){{
 _NVIDIA_PROCESS = re.compile(
     r"(GPU-[\w-]+, [0-9]+, )(?![0-9]+(?:,|$))(?!GPU-)(.*)(?=, [^,\n]*$)", re.MULTILINE
 )
-_PROCESS_TABLE = re.compile(r"Process id|Processes:|\bPID\b.*(?:name|command)", re.IGNORECASE)
+_PROCESS_TABLE = re.compile(r"Process id|^Processes:|\bPID[ |]+(?:Process|Name|Command)", re.I | re.M)
 _PROCESS_ROW = re.compile(
     r"([\s|]*(?:[0-9]+[\s|]+){2,3})(.*?)(\s[0-9]+ ?[KM]i?B[\s|]*|\|[\s0-9|]*(?:N/?A[\s|]*)?|)", re.DOTALL
 )
-_TABLE_WORDS = frozenset(
-    [
-        "no",
-        "running",
-        "processes",
-        "process",
-        "found",
-        "in",
-        "npu",
-        "gpu",
-        "mlu",
-        "card",
-        "chip",
-        "id",
-        "pid",
-        "mi",
-        "name",
-        "memory",
-        "mb",
-        "usage",
-        "container",
-        "command",
-        "line",
-    ]
+_TABLE_WORD = re.compile(
+    "no|running|process(es)?|found|in|npu|gpu|mlu|card|chip|id|pid|mi|vf|name|memory|mi?b|usage|container"
+    "|command|line",
+    re.IGNORECASE,
 )
 _HOLDER = re.compile(r"(of uid [0-9]+ \()(.*?)(?=\) since)")
 
@@ -87,7 +67,7 @@ def _without_table_processes(text: str) -> str:
     """Blank the names in a table of processes. In a line of unknown layout, that is every unknown word."""
 
     def unknown_word(found: re.Match[str]) -> str:
-        return found[0] if found[0].lower() in _TABLE_WORDS else blank(found[0])
+        return found[0] if _TABLE_WORD.fullmatch(found[0]) else blank(found[0])
 
     def row(line: str) -> str:
         if found := _PROCESS_ROW.fullmatch(line):
