@@ -171,4 +171,4 @@ def test_cpu_hides_every_accelerator(name, simulate):
     child = applied(env, cpu.mask(cpu.discover(env), env))
     assert host.visible(env)
     assert host.visible(child) == []
-    assert backends.detect(child) is cpu
+    assert backends.detect(child).stack is cpu.stack

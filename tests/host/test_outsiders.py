@@ -71,7 +71,7 @@ def test_a_query_that_starts_to_fail_during_a_job_is_reported_once(tmp_path):
 
 
 def test_a_job_and_doctor_report_a_failed_query(project):
-    project.simulate("cuda", 1).misbehave(bad_query=("ecc.errors", "garbage"), persistence=False)
+    project.simulate("cuda", 1).misbehave(bad_query=("recovery", "garbage"), persistence=False)
     project.configure(devices=1, unit={"run": "true", "nproc": 1})
     run, said = project.run(), "Cannot read the health of cuda device 0"
     assert (run.code, said in run.output) == (0, True)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, cast
 
 from accelci.backends import masks
+from accelci.backends.cpu import FALLBACK
 from accelci.backends.model import Backend, Device, EnvChanges, Environment
 from accelci.errors import InfrastructureError, UsageError, suggest
 from accelci.worker import emulation
@@ -104,8 +105,7 @@ def detect_devices(env: Environment) -> tuple[Backend, list[Device]]:
         # A mask from another host hides devices by mistake. That must be reported, not run on cpu.
         if masks.asks_for_devices(backend.stack, env) and backend.discover(masks.lifted(backend.stack, env)):
             return backend, []
-    cpu = load("cpu")
-    return cpu, cpu.discover(env)
+    return FALLBACK, FALLBACK.discover(env)
 
 
 def inherited_masks(backend: Backend, env: Environment) -> str:

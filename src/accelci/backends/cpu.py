@@ -52,3 +52,5 @@ class Cpu:
 
 
 BACKEND = Cpu()
+# The same backend where nobody asked for it, but no tool lists a device. `unlisted` then asks torch.
+FALLBACK = Cpu()

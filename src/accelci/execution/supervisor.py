@@ -12,6 +12,8 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import NamedTuple, cast
 
+from accelci.backends import unlisted
+from accelci.backends.cpu import FALLBACK
 from accelci.backends.model import Backend, Environment
 from accelci.config.container import ContainerOptions
 from accelci.containers import runs_in_place
@@ -211,6 +213,10 @@ class Supervisor:
             self._zygotes.append(warm_up(request, env, site))
         # `setup` may have put the vendor's tool on PATH.
         host = host or await self._find_host(self._zygotes[-1].env)
+        if request.backend is FALLBACK:  # only now, since `setup` may have installed torch
+            zygotes = self._zygotes[-1]
+            for cause, fix in await in_thread(lambda: unlisted.check(zygotes.env, zygotes.python)):
+                recorder.fault(Fault(cause=cause, fix=fix))
         await self._run_suites(Place(host, site, env, lease_env))
 
     async def _run_suites(self, place: Place) -> None:

@@ -4,6 +4,7 @@ import functools
 import gc
 import os
 import sys
+import warnings
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,9 +27,18 @@ _CACHE_KEY = "accelci/marked-files"
 def _local_stack() -> Stack:
     if sys.platform != "linux":
         return STACKS["cpu"]
-    from accelci.host.devices import local_devices
+    from accelci.backends import unlisted
+    from accelci.errors import InfrastructureError
+    from accelci.host.devices import falls_back_to_cpu, local_devices
 
-    return local_devices(os.environ)[0].stack
+    backend = local_devices(os.environ)[0]
+    if falls_back_to_cpu(backend, os.environ):
+        try:
+            for warning in unlisted.check(os.environ, sys.executable):
+                warnings.warn(pytest.PytestWarning(f"accelci: {warning}"), stacklevel=1)
+        except InfrastructureError as error:
+            pytest.exit(f"accelci: {error}", error.exit_code)
+    return backend.stack
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:

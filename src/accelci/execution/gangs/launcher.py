@@ -193,6 +193,9 @@ class Launcher:
     ) -> list[EnvChanges]:
         """Return what each rank has beyond `env`."""
         ranks: list[EnvChanges] = [dict(variables) for variables in spec.rank_variables()]
+        handling = "TORCH_NCCL_ASYNC_ERROR_HANDLING"  # torchrun's default for its ranks
+        if spec.variables is RankVariables.TORCHRUN and handling not in (*env, *spec.config.env):
+            ranks = [{**variables, handling: "1"} for variables in ranks]
         if lease and spec.nodes > 1:
             for node in environment.node_ranks(spec.processes, spec.nodes):
                 own = environment.on_node(env, self._zygotes.backend, [lease.devices[rank] for rank in node])

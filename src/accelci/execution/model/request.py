@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from accelci import backends
+from accelci.backends.cpu import FALLBACK
 from accelci.backends.model import Backend, Environment
 from accelci.config.container import ContainerOptions
 from accelci.config.digests import suite_digests
@@ -26,7 +27,7 @@ from accelci.execution.model.arguments import split_arguments
 from accelci.execution.model.marker_use import may_use_markers
 from accelci.execution.model.selection import Selection
 from accelci.execution.model.work import SuiteRun, Test
-from accelci.host.devices import local_devices
+from accelci.host.devices import falls_back_to_cpu, local_devices
 from accelci.host.environment import axis_variables, changed, for_tests, python_path
 from accelci.job import JobSpec, labelled
 from accelci.known_failures import KnownFailures
@@ -206,7 +207,7 @@ def make_request(
     digests = suite_digests(config)
     return Request(
         job=job,
-        backend=backend,
+        backend=FALLBACK if not named and falls_back_to_cpu(backend, os.environ) else backend,
         limit=target.devices,
         promised=target.devices if named else 0,
         suites=runs,

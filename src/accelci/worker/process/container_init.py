@@ -34,6 +34,7 @@ def main(address: str, settings_json: str) -> None:
     os.chdir(Path(address).parent)  # a socket's path must be short
     requests.connect(Path(address).name)
     owner, written_by_root = Path().stat(), settings["written_by_root"]
+    ownership.add_account(owner)
     become = functools.partial(_become, owner, settings["capabilities"])
     if not written_by_root:  # otherwise each zygote does, except that of `setup`
         become()

@@ -1,12 +1,27 @@
-"""Gives the files that a `setup` made as root to the runner's user, who must be able to remove them."""
+"""Gives the runner's user an account in the container, and the files that a `setup` made as root."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import pwd
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
+
+
+def add_account(owner: os.stat_result) -> None:
+    """List the user in /etc/passwd, unless the image does. HCCL does not start for a user who is missing."""
+    with contextlib.suppress(KeyError):
+        pwd.getpwuid(owner.st_uid)
+        return
+    home = os.environ.get("HOME", "/root")
+    try:
+        with Path("/etc/passwd").open("a") as file:  # its last line may lack an end
+            file.write(f"\nrunner:x:{owner.st_uid}:{owner.st_gid}::{home}:/bin/sh\n")
+    except OSError as error:  # most programs need no account
+        print(f"accelci: cannot add the runner's user to /etc/passwd: {error}", file=sys.stderr)
 
 
 def hand_over(folders: Iterable[str], owner: os.stat_result, since: float) -> None:
