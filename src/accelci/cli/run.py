@@ -94,6 +94,9 @@ def command(
 
     if not request.timings.seconds:
         request.timings = outputs.cached_timings(request.workspace)
+    if request.setup_variables:
+        names = ", ".join(request.setup_variables)
+        click.echo(f"Only `setup` gets {names}. To give tests a step's credentials, see `steps.credentials`.")
     stdout = BackgroundStdout()
     terminal = Terminal(stdout)
     supervisor = StagedSupervisor(request, terminal, folder.path, folder.save)

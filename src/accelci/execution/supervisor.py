@@ -233,13 +233,15 @@ class Supervisor:
         self, script: str, site: Site, env: Environment, suite: SuiteRun | None = None
     ) -> dict[str, str] | None:
         """Run a `setup`. Returns the environment that it ended with, or None if it failed."""
-        request = self.request
+        request, private = self.request, self.request.setup_variables
+        env = {**private, **env}
         zygotes = Zygotes(site.for_setup(), "", request.backend, env, request.workspace, with_pytest=False)
         self._zygotes.append(zygotes)
         setup = Setup(self._launcher(), self._recorder, suite)
         attempt = await setup.run(script, request.setup_timeout)
         await self._end_zygotes()  # as one that ran as root ends, its files become the runner's
-        return setup.exported(attempt)
+        exported = setup.exported(attempt)
+        return exported and {name: value for name, value in exported.items() if private.get(name) != value}
 
     async def _end_zygotes(self) -> None:
         """End the latest zygotes, before others take their place."""

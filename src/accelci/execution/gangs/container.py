@@ -131,7 +131,7 @@ class Container:
         }
         # The runner's user has no account in the image, and pip falls back to installing under HOME.
         home = image_env.get("HOME", "/root")
-        path = f"{home}/.local/bin:{image_env.get('PATH', os.defpath)}"
+        path = ":".join([*request.added_path, f"{home}/.local/bin", image_env.get("PATH", os.defpath)])
         # A blank one was only for the runtime, and a library might take it for a mask.
         image_env = {n: v for n, v in image_env.items() if v or n not in RUNTIME_VARIABLES}
         env = {"USER": "runner", **image_env, "HOME": home, "PATH": path, **ours}

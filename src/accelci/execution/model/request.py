@@ -29,6 +29,7 @@ from accelci.execution.model.selection import Selection
 from accelci.execution.model.work import SuiteRun, Test
 from accelci.host.devices import falls_back_to_cpu, local_devices
 from accelci.host.environment import axis_variables, changed, for_tests, python_path
+from accelci.host.exports import exported
 from accelci.job import JobSpec, labelled
 from accelci.known_failures import KnownFailures
 from accelci.shards import ShardFilter
@@ -48,6 +49,8 @@ class Request:
     env: dict[str, str]
     named_variables: Container[str] = ()  # those of `env` that the config names
     unset_variables: Container[str] = ()  # those that the config unsets
+    setup_variables: dict[str, str] = field(default_factory=dict)  # credentials that tests do not get
+    added_path: Sequence[str] = ()  # the folders that the job's steps put on PATH
     image: str = ""
     mounts: Sequence[str] = ()
     container: ContainerOptions = field(default_factory=ContainerOptions)
@@ -199,6 +202,9 @@ def make_request(
     uses_image = named and backends.is_emulated(backend) == target.emulate
     job = job or JobSpec(id=name, target=name)
     explicit = {**axis_variables(job.axes), **config.env, **target.env}
+    exports = exported(os.environ)
+    named_secrets = {*explicit, *config.secrets, *target.secrets, *config.steps_of(target).credentials}
+    withheld = for_tests(exports.credentials(allowed=named_secrets))
     tests = [test.removeprefix(f"{Path.cwd()}/") for test in tests]
     timings = frozen or Timings()
     wanted = [_known(suite, list(config.suites), "suite") for suite in suites or job.suites or config.suites]
@@ -211,8 +217,10 @@ def make_request(
         limit=target.devices,
         promised=target.devices if named else 0,
         suites=runs,
-        env=changed(for_tests(os.environ), explicit),
-        named_variables={*explicit, *config.secrets, *target.secrets},
+        env=changed(for_tests(os.environ), {**dict.fromkeys(withheld), **explicit}),
+        named_variables={*named_secrets, *exports.variables},
+        setup_variables=withheld,
+        added_path=exports.path,
         unset_variables={name for name, value in explicit.items() if value is None},
         image=(job.axes.get("image") or target.image) if uses_image else "",
         mounts=target.mounts,
