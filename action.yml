@@ -6,13 +6,13 @@ branding:
 
 inputs:
   command:
-    description: plan, start, run, finish, report, gate, lint, comment, wait or respond. `accelci init` writes workflows that use them.
+    description: plan, start, run, finish, report, gate, lint, issue, comment, wait or respond. `accelci init` writes workflows that use them.
     required: true
   config:
     description: The config file.
     default: accelci.yml
   scope:
-    description: For plan. The targets to plan for, `all`, `required` or `optional`.
+    description: For plan and issue. The targets of this workflow, `all`, `required` or `optional`.
     default: all
   disabled:
     description: For plan and respond. Names of targets to switch off.
@@ -21,7 +21,7 @@ inputs:
     description: For plan. Whether the gate job takes another name when the `draft` output is true. If not, drafts run everything.
     default: "false"
   retention-days:
-    description: Days that GitHub keeps the step's artifacts, except a branch's baseline.
+    description: Days that GitHub keeps the step's artifacts, except a branch's baseline and the issue's list.
     default: "14"
   has-steps:
     description: For plan. Whether this workflow holds the config's `steps`. If not, a config that has some is refused.
@@ -45,7 +45,13 @@ inputs:
     description: For finish. A line for each step of your own, with its conclusion, `before` or `after`, and its title.
     default: ""
   needs:
-    description: For gate and report. The `needs` context, as JSON.
+    description: For gate, report and issue. The `needs` context, as JSON.
+    default: ""
+  labels:
+    description: For issue. The labels that it is opened with, one per line.
+    default: ""
+  assignees:
+    description: For issue. The logins that it is assigned to, one per line.
     default: ""
   fail-on-red:
     description: For report. Whether a red verdict fails the step.
@@ -210,7 +216,7 @@ runs:
       run: exec bash "$GITHUB_ACTION_PATH/action/lint.sh"
 
     - name: Fetch the plan and the results
-      if: inputs.command == 'gate' || inputs.command == 'report'
+      if: inputs.command == 'gate' || inputs.command == 'report' || inputs.command == 'issue'
       uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
       with:
         pattern: ${{ steps.tool.outputs.pattern }}
@@ -245,6 +251,25 @@ runs:
         exec "$INPUT_ACCELCI" report "$INPUT_FOLDER/in" -c "$INPUT_CONFIG" --needs - \
           --target "$INPUT_TARGET" --publish --author "$INPUT_AUTHOR" ${INPUT_EXIT_ZERO:+--exit-zero} \
           --html "$INPUT_FOLDER/report.html" --out "$INPUT_FOLDER/out" <<'END_OF_JSON'
+        ${{ toJSON(fromJSON(inputs.needs || '{}')) }}
+        END_OF_JSON
+
+    - name: Keep the issue
+      if: inputs.command == 'issue'
+      shell: bash
+      env:
+        INPUT_ACCELCI: ${{ steps.tool.outputs.accelci }}
+        INPUT_FOLDER: ${{ steps.tool.outputs.folder }}
+        INPUT_CONFIG: ${{ inputs.config }}
+        INPUT_SCOPE: ${{ inputs.scope }}
+        INPUT_AUTHOR: ${{ inputs.author }}
+        INPUT_LABELS: ${{ inputs.labels }}
+        INPUT_ASSIGNEES: ${{ inputs.assignees }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: | # zizmor: ignore[template-injection]
+        exec "$INPUT_ACCELCI" action issue "$INPUT_FOLDER/in" -c "$INPUT_CONFIG" --needs - \
+          --scope "$INPUT_SCOPE" --author "$INPUT_AUTHOR" --labels="$INPUT_LABELS" --assignees="$INPUT_ASSIGNEES" \
+          --out "$INPUT_FOLDER/out" <<'END_OF_JSON'
         ${{ toJSON(fromJSON(inputs.needs || '{}')) }}
         END_OF_JSON
 
@@ -291,8 +316,8 @@ runs:
         path: |
           ${{ steps.tool.outputs.folder }}/out
           !${{ steps.tool.outputs.folder }}/out/accelci-artifacts
-        overwrite: ${{ inputs.command == 'report' || inputs.command == 'finish' }}
-        retention-days: ${{ inputs.retention-days }}
+        overwrite: ${{ inputs.command == 'report' || inputs.command == 'finish' || inputs.command == 'issue' }}
+        retention-days: ${{ inputs.command != 'issue' && inputs.retention-days || '' }}
         if-no-files-found: ignore
 
     - name: Upload the HTML report

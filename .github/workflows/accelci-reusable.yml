@@ -1,4 +1,4 @@
-# Written by `accelci init` from accelci.yml (73df52af).
+# Written by `accelci init` from accelci.yml (4b2f4b5a).
 # Checksum df64ba9c, by which `accelci init` notices a hand edit.
 # Edit the config, not this file, and run `accelci init` again.
 name: accelci reusable

@@ -12,7 +12,7 @@ from accelci.errors import ExitCode, InfrastructureError, UsageError
 from accelci.github import commands
 from accelci.github.variables import run_attempt
 
-_STEPS = ("plan", "start", "run", "finish", "gate", "report", "lint", "comment", "wait", "respond")
+_STEPS = ("plan", "start", "run", "finish", "gate", "report", "lint", "comment", "wait", "respond", "issue")
 _WAIT_SECONDS = 350 * 60  # GitHub ends a hosted job after six hours
 
 author_option = click.option(
@@ -22,6 +22,7 @@ author_option = click.option(
     show_default=True,
     help="Whom GITHUB_TOKEN posts as. Only this account's comment is edited.",
 )
+_scope_option = click.option("--scope", type=click.Choice(["all", "required", "optional"]), default="all")
 
 
 @click.group("action", hidden=True)
@@ -32,7 +33,7 @@ def command() -> None:
 @command.command()
 @config_option
 @click.argument("step", type=click.Choice(_STEPS))
-@click.option("--scope", type=click.Choice(["all", "required", "optional"]), default="all")
+@_scope_option
 @click.option("--job", default="")
 def prepare(config_path: Path, step: str, scope: str, job: str) -> None:
     """Name the step's folder and artifacts."""
@@ -49,6 +50,7 @@ def prepare(config_path: Path, step: str, scope: str, job: str) -> None:
         "finish": names.result_artifact(job, attempt),
         "lint": names.lint_artifact(attempt),
         "report": names.merged_artifact(attempt),
+        "issue": names.issue_artifact,
     }
     commands.set_outputs(
         {
@@ -159,3 +161,59 @@ def respond(config_path: Path) -> None:
     from accelci.steps.responding import Responder
 
     Responder(read_context(), Names(config_path), say).respond()
+
+
+@command.command()
+@click.argument("directory", type=click.Path(path_type=Path))
+@config_option
+@author_option
+@_scope_option
+@click.option("--needs", default="", callback=read_dash)
+@click.option("--labels", default="", help="One per line.")
+@click.option("--assignees", default="", help="One per line.")
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), required=True)
+def issue(
+    directory: Path,
+    config_path: Path,
+    author: str,
+    scope: str,
+    needs: str,
+    labels: str,
+    assignees: str,
+    out: Path,
+) -> None:
+    """Open, update or close the issue about scheduled runs, from this run's artifacts in DIRECTORY."""
+    import msgspec
+
+    from accelci.cli.messages import say, warn
+    from accelci.cli.writing import writing
+    from accelci.config.model import FailureIssue
+    from accelci.files import write_atomically
+    from accelci.github.context import read_context
+    from accelci.github.errors import ApiError
+    from accelci.plan.names import Names
+    from accelci.report.problems import PROBLEMS_FILE
+    from accelci.steps.issue import IssueKeeper
+    from accelci.steps.reporting import read_own_run
+
+    context, names = read_context(), Names(config_path)
+    if context.event_name != "schedule":
+        raise UsageError("The issue is about scheduled runs.", "Add `if: github.event_name == 'schedule'`.")
+    settings = FailureIssue(labels=_lines(labels), assignees=[name.lstrip("@") for name in _lines(assignees)])
+    own = read_own_run([directory], context, names, needs=needs, target="", derive=False)
+    try:
+        keeper = IssueKeeper(context, names, settings, author, warn)
+        problems = keeper.update(own.evidence, scope)  # type: ignore[arg-type]
+    except ApiError as error:
+        fix = "The next scheduled run tries again."
+        if error.status in (403, 404, 410) and not error.rate_limited:
+            fix = "Turn on the repository's issues, and give this job `issues: write` and `actions: read`."
+        raise InfrastructureError(f"The issue was not updated. {error.cause}", fix) from error
+    with writing(out):
+        write_atomically(out / PROBLEMS_FILE, msgspec.json.encode(problems))
+    where = f" See {context.server_url}/{context.repository}/issues/{problems.issue}" * bool(problems.issue)
+    say(f"Problems in scheduled runs: {len(problems.current):,}.{where}")
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip()]

@@ -3,6 +3,7 @@
 import io
 import zipfile
 import zlib
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -31,8 +32,13 @@ class Artifact(Struct):
     name: str
     size_in_bytes: int = 0
     expired: bool = False
-    created_at: str | None = None
+    created_at: datetime | None = None
     workflow_run: Origin | None = None
+
+    @property
+    def time(self) -> float:
+        """When it was uploaded, as Unix time; 0 if GitHub does not say."""
+        return self.created_at.timestamp() if self.created_at else 0.0
 
     def made_on(self, branch: str) -> bool:
         """A fork can give its artifact, and its branch, any name."""

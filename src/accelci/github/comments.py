@@ -1,4 +1,4 @@
-"""One comment per pull request and config, edited in place."""
+"""One comment per marker on a pull request or an issue, edited in place."""
 
 from accelci.github.client import ATTEMPTS, Client, backoff
 from accelci.github.errors import ApiError

@@ -12,6 +12,8 @@ from accelci.job import Shard, labelled
 Scope = Literal["all", "required", "optional"]
 # job without its shard -> suite -> "<nproc> <case name>". A suite that passed has an empty list.
 Failing = dict[str, dict[str, list[str]]]
+# The same keys -> the last commit without that failure, if known. The name "" stands for every other test.
+PassedAt = dict[str, dict[str, dict[str, str]]]
 
 
 class JobState(Enum):
@@ -70,6 +72,7 @@ class Base(Struct, kw_only=True):
 
     branch: str
     failing: Failing = {}
+    passed_at: PassedAt = {}  # only for a scheduled run
 
 
 class Plan(Struct, kw_only=True):

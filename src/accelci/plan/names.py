@@ -43,6 +43,10 @@ class Names:
     def html_artifact(self, attempt: int) -> str:
         return f"{self.name}-html-report-{attempt}"
 
+    @property
+    def issue_artifact(self) -> str:
+        return f"{self.name}-issue"
+
     def baseline_artifact(self, branch: str) -> str:
         return f"{self.name}-baseline-{slug(branch)}"
 

@@ -1,11 +1,11 @@
-"""The targets and suites that a person names, for a manual run or to switch them off."""
+"""Reads what a run names: the targets and suites of a manual run, a cron line, and targets that are off."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from accelci.config.model import Config
 from accelci.errors import UsageError, suggest
-from accelci.plan.select import Facts, work
+from accelci.plan.select import SWITCH, Facts, work
 
 
 def listed(text: str) -> list[str]:
@@ -24,8 +24,43 @@ def picked(text: str, known: Collection[str], kind: str) -> frozenset[str]:
 
 def check_picks(config: Config, facts: Facts) -> None:
     """Refuse a manual run that would pass without something that it names."""
-    selected = work(config, facts)
+    selected = work(config, facts) if facts.only or facts.only_suites else {}
     for suite in sorted(facts.only_suites.difference(*selected.values())):
         raise UsageError(f"No target of this run can run the suite '{suite}'.", "Name a target that can.")
     for target in sorted(facts.only.difference(map(str.lower, selected))):
         raise UsageError(f"The target '{target}' can run no suite of this run.", "Name a suite that fits it.")
+
+
+def picked_cron(text: str, config: Config) -> str:
+    """The config's cron line that a person asks about."""
+    line = " ".join(text.split())
+    if line not in config.cron_lines:
+        fix = suggest(line, config.cron_lines) if config.cron_lines else "Add it to a `schedule`."
+        raise UsageError(f"The config has no cron line '{line}'.", fix)
+    return line
+
+
+def fired_cron(text: str, config: Config, note: Callable[[str], None]) -> str:
+    """The config's line that started the run. Empty if it has no such line, and then everything runs."""
+    line = " ".join(text.split())
+    if line and config.cron_lines and line not in config.cron_lines:
+        note(f"The config has no cron line `{line}`, so no `schedule` limits this run.")
+    return line if line in config.cron_lines else ""
+
+
+def switched(text: str, config: Config, note: Callable[[str], None]) -> frozenset[str]:
+    """The names to switch off, in lower case. An unknown one is no error, as configs share the variable."""
+    named = frozenset(listed(text.lower()))
+    for name in sorted(named.difference(map(str.lower, config.targets))):
+        fix = suggest(name, config.targets)
+        note(f"The variable `{SWITCH}` names `{name}`, which is no target here. {fix}")
+    return named
+
+
+def part_of(config: Config, facts: Facts) -> str:
+    """What tells this run from others of its event that test other things; empty if there are none."""
+    if facts.only or facts.only_suites:
+        return "partial"
+    every = set(config.cron_lines) if facts.cron else set()
+    schedules = (config.schedule_of(target, suite) for target in config.targets for suite in config.suites)
+    return "" if all(map(every.issubset, schedules)) else facts.cron

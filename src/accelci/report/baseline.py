@@ -4,10 +4,10 @@ from collections import defaultdict
 
 from msgspec import Struct, field
 
-from accelci.plan.model import Failing
+from accelci.plan.model import Failing, PassedAt, Plan
 from accelci.report.completeness import run_order
 from accelci.report.verdict import JobStatus, Report, Row
-from accelci.results import FAILING
+from accelci.results import FAILING, Case, CaseKind
 from accelci.timings import Timings
 
 BASELINE_FILE = "baseline.json"
@@ -18,7 +18,9 @@ class Baseline(Struct, kw_only=True):
 
     format: int = 1
     failing: Failing = {}
-    runs: dict[str, str] = {}  # the run that each entry of `failing` comes from
+    passed_at: PassedAt = {}
+    suite_runs: dict[str, dict[str, str]] = {}  # the run that each suite of `failing` comes from
+    runs: dict[str, str] = {}  # the same by job, for suites that an earlier version wrote
     timings: Timings = field(default_factory=Timings)
 
     def update(self, report: Report) -> None:
@@ -28,21 +30,51 @@ class Baseline(Struct, kw_only=True):
             series[row.job.series].append(row)
         fresh = Timings()
         for name, rows in series.items():
-            whole = all(
-                row.status in (JobStatus.PASSED, JobStatus.FAILED) and not row.partial for row in rows
-            )
-            if whole and run_order(rows[0].run_id) >= run_order(self.runs.get(name, "")):
-                self._replace(name, rows, fresh)
+            if all(row.status in (JobStatus.PASSED, JobStatus.FAILED) and not row.partial for row in rows):
+                self._update_job(name, rows, report.plan, fresh)
         for target, suites in fresh.seconds.items():
             self.timings.seconds.setdefault(target, {}).update(suites)
 
-    def _replace(self, name: str, rows: list[Row], timings: Timings) -> None:
-        results = [result for row in rows for result in row.results]
-        failing: dict[str, list[str]] = {suite: [] for result in results for suite in result.suites}
+    def merge(self, other: "Baseline") -> None:
+        """Take what another run saved at about the same time, where it is newer than ours."""
+        for name, suites in other.failing.items():
+            for suite, failing in suites.items():
+                run_id = other._run_of(name, suite)
+                if run_order(run_id) > run_order(self._run_of(name, suite)):
+                    self._set(name, suite, run_id, failing, other.passed_at.get(name, {}).get(suite, {}))
+        for target, theirs in other.timings.seconds.items():
+            self.timings.seconds[target] = theirs | self.timings.seconds.get(target, {})
+
+    def _update_job(self, name: str, rows: list[Row], plan: Plan | None, timings: Timings) -> None:
+        results, run_id = [result for row in rows for result in row.results], rows[0].run_id
+        # Failures outside the config's suites, such as that of `setup`, are over unless they are here again.
+        outside = self.failing.get(name, {}).keys() - plan.definitions if plan and plan.definitions else ()
+        cases: dict[str, list[Case]] = {suite: [] for suite in outside}
+        for case in (case for result in results for case in result.cases):
+            if case.ran or case.outcome in FAILING:
+                cases.setdefault(case.suite, []).append(case)
+        newer = [suite for suite in cases if run_order(run_id) >= run_order(self._run_of(name, suite))]
+        for suite in newer:
+            self._update_suite(name, suite, cases[suite], run_id, results[0].commit)
         for result in results:
-            timings.record(result.label, result.cases)
-            for case in result.cases:
-                if case.outcome in FAILING:
-                    failing.setdefault(case.suite, []).append(case.key)
-        self.failing.setdefault(name, {}).update(failing)
-        self.runs[name] = rows[0].run_id
+            timings.record(result.label, [case for case in result.cases if case.suite in newer])
+
+    def _update_suite(self, name: str, suite: str, cases: list[Case], run_id: str, commit: str) -> None:
+        failed = [case for case in cases if case.outcome in FAILING]
+        before = self.passed_at.get(name, {}).get(suite, {})
+        passed_at = {case.key: before.get(case.key, before.get("", "")) for case in failed}
+        # After an import error or a crashed command, some tests neither passed nor failed.
+        if any(case.kind is not CaseKind.TEST for case in failed):
+            passed_at = before | {case.key: commit for case in cases if case.key in before} | passed_at
+        else:
+            passed_at[""] = commit
+        self._set(name, suite, run_id, [case.key for case in failed], passed_at)
+
+    def _run_of(self, name: str, suite: str) -> str:
+        earlier = self.runs.get(name, "") if suite in self.failing.get(name, {}) else ""
+        return self.suite_runs.get(name, {}).get(suite, earlier)
+
+    def _set(self, name: str, suite: str, run_id: str, failing: list[str], passed_at: dict[str, str]) -> None:
+        self.failing.setdefault(name, {})[suite] = failing
+        self.passed_at.setdefault(name, {})[suite] = passed_at
+        self.suite_runs.setdefault(name, {})[suite] = run_id

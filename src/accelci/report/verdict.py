@@ -140,7 +140,12 @@ class _Assessor:
     def _plan(self, required: bool) -> Plan | None:
         """The latest plan of the workflow that runs such jobs, or else the other workflow's forecast."""
         return max(
-            self._evidence.plans,
+            # An optional plan that failed has no jobs, so the forecast must say which ones are missing.
+            (
+                plan
+                for plan in self._evidence.plans
+                if required or not plan.error or plan.covers(required=True)
+            ),
             key=lambda plan: (plan.covers(required), run_order(plan.run_id), plan.run_attempt),
             default=None,
         )
@@ -270,6 +275,10 @@ class _Assessor:
                 yield f"The results are of several commits: {', '.join(commits)}."
             return
         yield from self._evidence.unreadable
+        optional = (other for other in self._evidence.plans if other.scope == "optional")
+        latest = max(optional, key=lambda other: (run_order(other.run_id), other.run_attempt), default=plan)
+        if latest.error and latest is not plan:
+            yield f"No plan could be made for the optional targets: {latest.error}"
         if strays := sorted({r.job for r in self._evidence.results if not is_of_commit(r, plan)}):
             yield f"Results for another commit, or for an unknown one, were ignored: {', '.join(strays)}."
         if strays := sorted({r.job for r in self._evidence.results if not _is_of_config(r, plan)}):

@@ -42,7 +42,7 @@ class History(Struct, kw_only=True):
     def _has_results(self, job: Job) -> bool:
         row = self.reusable.get(job.id)
         finished = row and row.results and all(result.finished for result in row.results)
-        return bool(row and finished and set(job.suites) <= set(row.job.suites))
+        return bool(row and finished and set(job.fitting_suites) <= set(row.job.suites))
 
 
 def read_history(

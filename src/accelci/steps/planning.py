@@ -12,7 +12,7 @@ import msgspec
 
 from accelci.config.digests import suite_digests
 from accelci.config.model import Config, EventKind
-from accelci.errors import AccelciError, UsageError, suggest
+from accelci.errors import AccelciError, UsageError
 from accelci.github import changes
 from accelci.github.context import Context
 from accelci.github.errors import ApiError
@@ -23,7 +23,7 @@ from accelci.github.statuses import CommitStatus, approvals, read_statuses, swit
 from accelci.github.variables import current_commit
 from accelci.plan.model import Base, JobState, Plan, Scope
 from accelci.plan.names import Names
-from accelci.plan.picks import check_picks, listed, picked
+from accelci.plan.picks import check_picks, fired_cron, part_of, picked, picked_cron, switched
 from accelci.plan.pip_cache import DEPENDENCY_FILES, CacheFacts
 from accelci.plan.select import (
     SWITCH,
@@ -142,13 +142,10 @@ class Planner:
         self._check_base()
         self._check_steps()
         facts = self._facts(supposing)
-        if facts.only or facts.only_suites:
-            check_picks(self._config, facts)
-            plan.part = "partial"
+        check_picks(self._config, facts)
+        plan.part = part_of(self._config, facts)
         if plan.event == "schedule":
             plan.scheduled = scheduled_work(self._config, facts.cron)
-            is_all = all(set(lines) == set(self._config.cron_lines) for lines in self._schedules())
-            plan.part = "" if is_all else facts.cron
         plan.draft = facts.draft and waits_until_ready(self._config, facts)
         plan.jobs = select(self._config, facts)
         if offline := self._offline():
@@ -171,7 +168,8 @@ class Planner:
             for branch in dict.fromkeys(filter(None, [context.base_branch, context.default_branch])):
                 baseline = read_baseline(self._client, self._names, branch)
                 if baseline and branch == context.base_branch:
-                    self._plan.base = Base(branch=branch, failing=baseline.failing)
+                    passed_at = baseline.passed_at if self._plan.event == "schedule" else {}
+                    self._plan.base = Base(branch=branch, failing=baseline.failing, passed_at=passed_at)
                 self.timings = baseline.timings if baseline else self.timings
 
     def keep_earlier_results(self) -> list[JobResult]:
@@ -291,27 +289,12 @@ class Planner:
         return True
 
     def _cron(self, supposed: str) -> str:
-        """The config's line that started the run. Empty if it has no such line, and then everything runs."""
-        line, known = " ".join((supposed or self._context.event.schedule).split()), self._config.cron_lines
-        if not line or line in known:
-            return line
         if supposed:
-            raise UsageError(f"The config has no cron line '{line}'.", suggest(line, known))
-        if known:
-            self._plan.notes.append(
-                f"The config has no cron line `{line}`, so no `schedule` limits this run."
-            )
-        return ""
-
-    def _schedules(self) -> Iterator[list[str]]:
-        config = self._config
-        return (config.schedule_of(target, suite) for target in config.targets for suite in config.suites)
+            return picked_cron(supposed, self._config)
+        return fired_cron(self._context.event.schedule, self._config, self._plan.notes.append)
 
     def _disabled(self) -> frozenset[str]:
-        named = frozenset(listed(os.environ.get(SWITCH, "").lower()))
-        for name in sorted(named.difference(map(str.lower, self._config.targets))):
-            cause = f"The variable `{SWITCH}` names `{name}`, which is no target of {self._plan.config}."
-            self._plan.notes.append(f"{cause} {suggest(name, self._config.targets)}")
+        named = switched(os.environ.get(SWITCH, ""), self._config, self._plan.notes.append)
         # A fork's run gets no variables, so the command that approves it records them.
         return named or switched_off(self._statuses if self._context.outsider else {}, self._names.name)
 

@@ -1,11 +1,12 @@
 """What earlier and parallel runs left in GitHub's artifacts."""
 
+import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from accelci.errors import AccelciError
+from accelci.errors import AccelciError, UsageError
 from accelci.github.artifacts import Artifact, read_file
 from accelci.github.context import Context, Head
 from accelci.github.errors import ApiError
@@ -25,14 +26,41 @@ _MAX_ARTIFACTS = 1000
 _MAX_DOWNLOADS = 64
 _MAX_BYTES = 128 * 2**20
 
+_MAX_SCHEDULED_RUNS = 20
+_MAX_BASELINES = 4
+_SAVING_SECONDS = 180  # from reading a baseline to the upload of the next
 _MAX_POLL_SECONDS = 60.0  # a repository's workflows share 1,000 requests an hour
 
 
-def read_baseline(client: "Client", names: Names, branch: str) -> Baseline | None:
-    listed = client.items("actions/artifacts", Artifact, "artifacts", name=names.baseline_artifact(branch))
+def branch_artifacts(client: "Client", name: str, branch: str) -> list[Artifact]:
+    """The artifacts of this name that the branch's own runs uploaded, the latest first."""
+    listed = client.items("actions/artifacts", Artifact, "artifacts", name=name)
     own = [found for found in itertools.islice(listed, 100) if found.made_on(branch) and not found.expired]
-    latest = max(own, key=lambda found: (found.created_at or "", found.id), default=None)
-    return decode(read_file(client, latest, BASELINE_FILE), Baseline, latest.name) if latest else None
+    return sorted(own, key=lambda found: (found.time, found.id), reverse=True)
+
+
+def read_baseline(client: "Client", names: Names, branch: str) -> Baseline | None:
+    """The latest, with those saved just before it, which the run that saved it may not have seen."""
+
+    def read(artifact: Artifact) -> Baseline:
+        return decode(read_file(client, artifact, BASELINE_FILE), Baseline, artifact.name)
+
+    found = branch_artifacts(client, names.baseline_artifact(branch), branch)
+    if not found:
+        return None
+    baseline = read(found[0])
+    for artifact in found[1:_MAX_BASELINES]:
+        if found[0].time - artifact.time <= _SAVING_SECONDS:
+            with contextlib.suppress(UsageError):  # another version's format, which the latest has replaced
+                baseline.merge(read(artifact))
+    return baseline
+
+
+def scheduled_runs(client: "Client", names: Names) -> list[Run]:
+    """The config's latest scheduled runs that have ended, the oldest first."""
+    listed = itertools.islice(client.items("actions/runs", Run, "workflow_runs", event="schedule"), 300)
+    own = (r for r in listed if r.status == "completed" and (_is_generated(r, names) or _calls_reusable(r)))
+    return sorted(itertools.islice(own, _MAX_SCHEDULED_RUNS), key=lambda run: run.id)
 
 
 def list_runs(client: "Client", names: Names, head: Head) -> dict[str, list[Run]]:

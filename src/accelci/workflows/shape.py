@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from accelci.config.model import DEFAULT_RETENTION_DAYS, Config, Install
+from accelci.config.model import DEFAULT_RETENTION_DAYS, Config, FailureIssue, Install
 from accelci.config.steps import Steps
 from accelci.plan.names import Names
 from accelci.plan.select import conditions
@@ -33,6 +33,7 @@ class Shape(Struct, kw_only=True):
     lint: bool
     steps: Steps  # the top level's
     own_jobs: dict[str, Steps]  # the targets that each get a job, with all their steps
+    issue: FailureIssue | None
     retention_days: int | None  # None for the action's default
 
     @classmethod
@@ -51,6 +52,7 @@ class Shape(Struct, kw_only=True):
             lint=config.lint.enabled,
             steps=config.steps,
             own_jobs=_own_jobs(config),
+            issue=FailureIssue() if config.failure_issue is True else config.failure_issue or None,
             retention_days=None if config.retention_days == DEFAULT_RETENTION_DAYS else config.retention_days,
         )
 

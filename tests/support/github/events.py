@@ -33,7 +33,15 @@ def _event(name, model, payload, ref, sha, head=None):
 
 
 def push_to_pull(
-    github, files=("src/lib.py",), *, number=1, repo=REPOSITORY, author="dev", labels=(), base="main"
+    github,
+    files=("src/lib.py",),
+    *,
+    number=1,
+    repo=REPOSITORY,
+    author="dev",
+    labels=(),
+    base="main",
+    draft=False,
 ):
     """Opens the pull request, or adds a commit to it."""
     action = "synchronize" if number in github.pulls else "opened"
@@ -42,6 +50,7 @@ def push_to_pull(
     github.pulls[number] = {
         "number": number,
         "state": "open",
+        "draft": draft,
         "user": {"login": author},
         "head": {"sha": new_commit(), "ref": branch, "repo": repo},
         "base": {"sha": new_commit(), "ref": base, "repo": REPOSITORY},
@@ -77,6 +86,11 @@ def change_base(github, base, files=None, number=1):
     return _pull_event(pull, "edited", "dev", changes=changes)
 
 
+def mark_ready(github, number=1):
+    github.pulls[number]["draft"] = False
+    return _pull_event(github.pulls[number], "ready_for_review", "dev")
+
+
 def reopen(github, number=1):
     return _pull_event(github.pulls[number], "reopened", "dev")
 
@@ -96,7 +110,7 @@ def _pull_event(pull, action, sender, **more):
         "pull_request": dict(pull),
         "sender": {"login": sender},
     }
-    model, ref = f"WebhookPullRequest{action.title()}", f"refs/pull/{pull['number']}/merge"
+    model, ref = f"WebhookPullRequest{action.title().replace('_', '')}", f"refs/pull/{pull['number']}/merge"
     return _event("pull_request", model, payload | more, ref, new_commit(), pull["head"])
 
 
@@ -115,8 +129,13 @@ def merge_queue(github, files=("src/lib.py",)):
     return _event("merge_group", "WebhookMergeGroupChecksRequested", payload, ref, commit)
 
 
-def schedule():
-    return _event("schedule", None, {"schedule": "0 3 * * *"}, "refs/heads/main", new_commit())
+def push_tag(name):
+    commit, ref = new_commit(), f"refs/tags/{name}"
+    return _event("push", "WebhookPush", {"ref": ref, "before": "0" * 40, "after": commit}, ref, commit)
+
+
+def schedule(line="0 3 * * *", commit=None):
+    return _event("schedule", None, {"schedule": line}, "refs/heads/main", commit or new_commit())
 
 
 def manual(targets="", *, branch="main", commit=None, inputs=None):

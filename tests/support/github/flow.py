@@ -50,10 +50,10 @@ class Repository:
         """The comment workflow."""
         return Run(self, events.workflow_run(run.state), "comment").step("comment", "action", "comment")
 
-    def say(self, author, body):
+    def say(self, author, body, **variables):
         """A comment, and the command workflow."""
         event = events.comment(self.github, author, body)
-        return Run(self, event, "command").step("respond", "action", "respond")
+        return Run(self, event, "command").step("respond", "action", "respond", **variables)
 
     @property
     def comment(self):
@@ -110,7 +110,12 @@ class Run:
             if name.startswith(f"{self.names.name}."):
                 zipfile.ZipFile(io.BytesIO(data)).extractall(folder / name)
 
+    def _inputs(self, job):
+        """Those that the workflow gives the action."""
+        return next(step["with"] for step in self._jobs[job]["steps"] if step.get("id") == "accelci")
+
     def plan(self, **variables):
+        variables.setdefault("ACCELCI_DRAFT_GATE", str(self._inputs("plan").get("draft-gate")).lower())
         done = self.planned = self.step(
             "plan", "plan", "--scope", self.kind, "--out", "FOLDER/out", **variables
         )
@@ -169,6 +174,15 @@ class Run:
 
     def gate(self):
         return self.step("gate", "gate", "FOLDER/in", "--needs", self._needs())
+
+    def keep_issue(self):
+        inputs = self._inputs("issue")
+        options = [f"--{name}={inputs[name]}" for name in ("scope", "labels", "assignees") if name in inputs]
+        arguments = ["FOLDER/in", "--needs", self._needs(), *options, "--out", "FOLDER/out"]
+        done = self.step("issue", "action", "issue", *arguments)
+        if done.files:
+            self.github.upload(self.id, self.names.issue_artifact, done.files, overwrite=True)
+        return done
 
     def finish(self, **cases):
         for entry in self.matrix:

@@ -58,12 +58,15 @@ class GitHub:
     def __init__(self):
         self.pulls, self.files, self.runs, self.jobs = {}, {}, {}, {}
         self.comments, self.artifacts, self.reactions, self.reruns = [], [], [], []
+        self.issues = {}  # by number, the oldest first
+        self.assignable = set()  # logins
         self.statuses = []  # (commit, status), oldest first
         self.compared, self.ahead_in_queue = [], []  # files; None makes GitHub leave them out
         self.ancestors = set()  # commits that the base branch has
         self.dispatches = []  # (workflow file, inputs)
         self.permissions = {}
         self.runners = {"repo": [], "org": []}
+        self.storage_is_full = False
         self.requests = []  # "METHOD path"
         self.violations = []
         self._faults, self._blobs = [], {}
@@ -93,6 +96,12 @@ class GitHub:
         comment = {"id": next(self._ids), "body": body, "user": {"login": author}, "created_at": self.now()}
         self.comments.append((number, comment))
         return comment
+
+    def add_issue(self, author, title, body, **fields):
+        number = next(self._ids)
+        issue = {"number": number, "title": title, "body": body, "user": {"login": author}}
+        self.issues[number] = issue | {"state": "open", "locked": False} | fields
+        return self.issues[number]
 
     def bot_comments(self, number=1):
         return [c["body"] for on, c in self.comments if on == number and c["user"]["login"] == BOT]
@@ -143,6 +152,7 @@ class GitHub:
                 template, arguments, scope, handler = _find(method, path)
                 body = json.loads(data) if data else None
                 schemas.check_request(method, template, query, body)
+                scope = "issues" if self._is_about_an_issue(template, arguments) else scope
                 if not _allows(headers["Authorization"].removeprefix("Bearer "), scope, method):
                     return Reply(403, {"message": "Resource not accessible by integration"})
                 reply = handler(self, *arguments, body if method != "GET" else query)
@@ -156,6 +166,12 @@ class GitHub:
                 self.violations.append(f"{method} {path}: {traceback.format_exc()}")
                 return Reply(400, {"message": "The stand-in does not accept this"})
 
+    def _is_about_an_issue(self, template, arguments):
+        """Comments on issues and on pull requests share their routes, but not their permission."""
+        if "{comment_id}" in template:
+            return any(on in self.issues for on, c in self.comments if c["id"] == int(arguments[0]))
+        return "{issue_number}" in template and int(arguments[0]) in self.issues
+
     def _storage(self, method, path, query, headers, data):
         """Another host: where downloads are redirected to, and what the artifact actions talk to."""
         with self._lock:
@@ -164,10 +180,35 @@ class GitHub:
             kind, number, *name = path[1:].split("/")
             if kind == "blob":
                 return Reply(200, self._blobs[int(number)])
+            if method == "PUT" and self.storage_is_full:
+                return Reply(403, {"message": "Artifact storage quota has been hit."})
             if method == "PUT":
                 self.upload(int(number), name[0], data, query["overwrite"] == "true")
             stored = self.run_artifacts(int(number))
             return Reply(200, stored[name[0]] if name else list(stored))
+
+    @route("GET issues", "issues")
+    def _(self, query):
+        state, issues = query.get("state", "open"), reversed(self.issues.values())
+        own = [issue for issue in issues if issue["user"]["login"] == query["creator"]]
+        return _page([issue for issue in own if state in ("all", issue["state"])], query)
+
+    @route("POST issues", "issues")
+    def _(self, body):
+        if refusal := _too_long(body["body"], 65_536) or _too_long(body["title"], 256):
+            return refusal
+        if not self.assignable.issuperset(body.get("assignees", ())):
+            return Reply(422, {"message": "Validation Failed"})
+        labels = [{"name": name} for name in body.get("labels", ())]
+        assignees = [{"login": login} for login in body.get("assignees", ())]
+        return Reply(
+            201, self.add_issue(BOT, body["title"], body["body"], labels=labels, assignees=assignees)
+        )
+
+    @route("PATCH issues/{issue_number}", "issues")
+    def _(self, number, body):
+        issue = self.issues[int(number)]
+        return _too_long(body.get("body", ""), 65_536) or issue.update(body) or Reply(200, issue)
 
     @route("GET issues/{issue_number}/comments", "pull-requests")
     def _(self, number, query):
@@ -175,6 +216,8 @@ class GitHub:
 
     @route("POST issues/{issue_number}/comments", "pull-requests")
     def _(self, number, body):
+        if self.issues.get(int(number), {}).get("locked"):
+            return Reply(403, {"message": "Unable to create comment because issue is locked."})
         return _too_long(body["body"], 65_536) or Reply(201, self.add_comment(int(number), BOT, body["body"]))
 
     @route("PATCH issues/comments/{comment_id}", "pull-requests")
@@ -235,7 +278,7 @@ class GitHub:
         runs = [
             r
             for r in self.runs.values()
-            if (r["head_sha"], r["event"]) == (query["head_sha"], query["event"])
+            if (r["head_sha"], r["event"]) == (query.get("head_sha", r["head_sha"]), query["event"])
         ]
         return _page(runs[::-1], query, "workflow_runs")
 
