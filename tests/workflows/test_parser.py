@@ -89,3 +89,9 @@ def test_it_rejects_a_broken_action(workflow_parser, tmp_path):
     broken.write_text((ROOT / "action.yml").read_text().replace("inputs.token", "secrets.token"))
 
     assert "Unrecognized named-value: 'secrets'" in "\n".join(workflow_parser.action(broken)["errors"])
+
+
+def test_it_accepts_the_workflows_that_examples_write_by_hand(workflow_parser):
+    workflows = [path for path in ROOT.glob("examples/**/*.yml") if "\njobs:" in path.read_text()]
+
+    assert workflows and errors(workflow_parser, workflows) == []

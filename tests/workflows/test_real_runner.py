@@ -29,7 +29,15 @@ TWO_TARGETS = """
     lint: {enabled: false}
     targets:
       cpu: {runs-on: ubuntu-latest, devices: 2}
-      lab: {backend: cpu, runs-on: [self-hosted, lab], devices: 2, env: {BAD_RANK: "1"}}
+      lab:
+        backend: cpu
+        runs-on: [self-hosted, lab]
+        devices: 2
+        env: {BAD_RANK: "1"}
+        setup: test "$FROM_A_STEP" = exported
+        steps:
+          before: [{run: 'echo FROM_A_STEP=exported >>"$GITHUB_ENV"'}]
+          after: [{run: 'wc -l "${{ steps.accelci.outputs.results }}/junit.xml" && echo found', if: always()}]
     suites:
       ranks: {pytest: test_it.py}
 """
@@ -64,6 +72,7 @@ def test_one_bad_rank_fails_its_job_and_the_gate_and_reaches_the_comment(
     assert "❌ accelci: 1 failure on lab" in comment and "lab, rank 1 of 2" in comment
     states = {name: status["state"] for name, status in github.latest_statuses(event.head["sha"]).items()}
     assert states == {"accelci / cpu": "success", "accelci / lab": "failure"}
+    assert "found" in run.jobs["lab"].log.splitlines() and "FROM_A_STEP" not in run.jobs["cpu"].log
     report = run.jobs["report"]
     assert "1 failure on lab" in report.summary
     line = project.line_of("test_it.py", "BAD_RANK")

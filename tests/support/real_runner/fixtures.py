@@ -52,6 +52,7 @@ class RealRunner:
         """Return a run in which no job has started. Its jobs check out `repository`, or else the project."""
         env = {
             "STAND_IN_ACTIONS": str(self.files / "actions"),
+            "STAND_IN_CACHES": str(self.project.path.with_name("caches")),
             "STAND_IN_STORAGE": self.github.storage_url,
             "STAND_IN_REPOSITORY": str(repository or self.project.path),
         }

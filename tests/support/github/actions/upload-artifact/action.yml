@@ -6,6 +6,7 @@ inputs:
   overwrite: {description: overwrite, default: "false"}
   if-no-files-found: {description: if-no-files-found, default: warn}
   include-hidden-files: {description: include-hidden-files, default: "false"}
+  retention-days: {description: retention-days}
 outputs:
   artifact-id:
     description: artifact-id
