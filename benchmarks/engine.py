@@ -118,13 +118,13 @@ def launch(bench: Bench) -> Iterator[Row]:
     yield faster("`torchrun -m pytest`, one launch", ours, peer, "2x")
     bench.write("masked.py", MASKED)
     masked = [sys.executable, "masked.py", "run"]
-    yield faster("the same, in NPU's and MLU's start mode", bench.seconds(masked), peer, "")
+    yield faster("the same, in the masked start mode", bench.seconds(masked), peer, "")
     yield faster(
         "the same, through plain `pytest`", bench.seconds([str(BIN / "pytest"), "test_ranks.py"]), peer, "2x"
     )
     bench.configure(8, ranks={"pytest": "test_ranks.py"})
     yield faster("the same, on a target of 8 devices", bench.seconds(RUN), peer, "2x")
-    yield faster("the same, on 8 devices in NPU's and MLU's start mode", bench.seconds(masked), peer, "2x")
+    yield faster("the same, on 8 devices in the masked start mode", bench.seconds(masked), peer, "2x")
 
 
 def classes(bench: Bench) -> Iterator[Row]:

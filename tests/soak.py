@@ -2,10 +2,11 @@
 
     python tests/soak.py [--faults 1000] [--seed 1]
 
-It fails on a surviving process, a stuck or doubled lease, a false green or red, a lost result, or if no job
-was green. The host is healthy at first, while most jobs have one fault or none, since only those can show a
-false green. Then every job has many, and so has the host. The seed fixes which faults are planned; how they
-interleave is up to the machine.
+It fails on a surviving process, a stuck or doubled lease, a false green or red, a lost result, a test that
+is blamed for the host, or if no job was green. The host is healthy at first, while most jobs have one fault
+or none, since only those can show a false green. Then every job has many, and so has the host. Throughout,
+its driver frees memory late, and keeps the collective library busy after a kill. The seed fixes which faults
+are planned; how they interleave is up to the machine.
 """
 
 import argparse
@@ -24,15 +25,18 @@ from pathlib import Path
 from support.hosts import SimulatedHost
 from support.project import Project, wait_until
 
-from accelci.results import Outcome, Verdict
+from accelci import backends
+from accelci.host.leases import LeaseQueue
+from accelci.results import FAILING, Outcome, Verdict
 
 DEVICES = 8
 JOBS_AT_ONCE = 3
-FATAL = ["raise", "kill", "segfault", "exit", "stop", "kill gang parent"]
+FATAL = ["raise", "kill", "segfault", "exit", "stop", "kill gang parent", "late error", "stuck kernel"]
 SURVIVABLE = ["detach", "detach stubborn"]
 MIXED = [*FATAL, *FATAL[:4], *SURVIVABLE, "detach", "", ""]
 ON_THE_JOB = [None] * 5 + ["kill supervisor"] * 2 + ["cancel"]
-ON_THE_HOST = ["tool hangs", "tool fails", "device turns bad"]
+ON_THE_HOST = ["tool hangs", "tool fails", "tool is slow", "device turns bad"]
+DRIVER_SECONDS = 0.5  # for which it holds what an ended process had
 # The kinds of job that take turns on the healthy host, and what the one fault of each is drawn from.
 KINDS = ["no fault", "one fatal fault", "one survivable fault", "many faults", "one fatal fault"]
 ONE_OF = {"no fault": [""], "one fatal fault": FATAL, "one survivable fault": SURVIVABLE}
@@ -40,7 +44,7 @@ ONE_OF = {"no fault": [""], "one fatal fault": FATAL, "one survivable fault": SU
 # Each rank locks its real device in a way that owes nothing to accelci, and passes that on to its children.
 CHAOS = """
     import ctypes, fcntl, os, signal, subprocess, time
-    import simulated_runtime, torch.distributed as dist
+    import simulated_runtime, torch, torch.distributed as dist
 
     RECORD = os.environ["RECORD"]
     held = []
@@ -51,13 +55,16 @@ CHAOS = """
 
     def act(name, fault, victim):
         rank = dist.get_rank()
+        torch.cuda.set_device(rank)
         if not held:
+            if os.environ["FILLS"]:
+                simulated_runtime.fill(rank, 0.6)
             held.append(os.open(f"{RECORD}/device-{simulated_runtime.visible()[rank]}", os.O_CREAT))
             try:
                 fcntl.flock(held[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError:
                 note(f"{RECORD}/doubled", name)
-        dist.barrier()
+        dist.all_reduce(tensor := torch.ones(1, device="cuda"))
         if fault and rank == victim:
             note(f"{RECORD}/faults", fault)
             if fault == "raise": raise RuntimeError("injected")
@@ -66,6 +73,9 @@ CHAOS = """
             if fault == "exit": os._exit(3)
             if fault == "stop": os.kill(os.getpid(), signal.SIGSTOP); time.sleep(600)
             if fault == "kill gang parent": os.kill(os.getppid(), signal.SIGKILL); time.sleep(600)
+            if fault == "stuck kernel": simulated_runtime.launch("endless", tensor); raise KeyError
+            if fault == "late error": simulated_runtime.launch("assert", tensor)
+        if fault.startswith("detach") and rank == victim:
             trap = "trap '' TERM;" if fault == "detach stubborn" else ""
             subprocess.run(["sh", "-c", trap + "setsid sleep 600 &"], pass_fds=held)
         dist.barrier()
@@ -79,6 +89,7 @@ class Soak:
     def __init__(self, root, seed, tests_per_job):
         self.root, self.seed, self.tests_per_job = root, seed, tests_per_job
         self.host = SimulatedHost("cuda", DEVICES, root / "host")
+        self.host.misbehave(lingers=DRIVER_SECONDS, frees_late=DRIVER_SECONDS)
         self.problems, self.projects, self.codes = [], [], []
         self.host_faults_begun, self.host_faults_ended = [], []
         (root / "faults").touch()
@@ -89,9 +100,15 @@ class Soak:
             "XDG_CACHE_HOME": str(root / "cache"),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         }
+        # Only one turns bad, since a test under which a second does so counts as the cause.
+        self.frail = backends.load("cuda").discover(os.environ | self.env)[seed % DEVICES]
 
     def faults(self):
         return Counter((self.root / "faults").read_text().splitlines())
+
+    def note(self, fault):
+        with (self.root / "faults").open("a") as file:
+            file.write(fault + "\n")
 
     def plan_faults(self, kind, chance):
         """One per test, or an empty string."""
@@ -103,7 +120,9 @@ class Soak:
 
     def write_project(self, number, faults, chance):
         project = Project(self.root / f"job-{number}")
-        project.env |= self.env
+        project.env |= self.env | {"FILLS": "1" * (number % 3 == 1)}
+        if project.env["FILLS"]:
+            self.note("late-freed memory")
         project.backend = "cuda"
         project.write("chaos.py", CHAOS)
         project.write(
@@ -141,8 +160,7 @@ class Soak:
     def inject(self, fault, process, chance):
         if process.poll() is not None:
             return
-        with (self.root / "faults").open("a") as file:
-            file.write(fault + "\n")
+        self.note(fault)
         if fault in ("kill supervisor", "cancel"):
             process.send_signal(signal.SIGKILL if fault == "kill supervisor" else signal.SIGTERM)
         else:
@@ -152,14 +170,24 @@ class Soak:
 
     def break_host(self, fault, chance):
         if fault == "device turns bad":
-            index = chance.randrange(DEVICES)
-            self.host.set_health(index, "sick")
+            self.host.set_health(self.frail.id, "sick")
             time.sleep(3)
-            self.host.set_health(index, "ok")
+            self.reset(self.frail)
+        elif fault == "tool is slow":
+            self.host.misbehave(tool_seconds=chance.uniform(1, 4))
+            time.sleep(5)
+            self.host.misbehave(tool_seconds=0)
         else:
             self.host.break_tool("hang" if fault == "tool hangs" else "exit")
             time.sleep(0.5)
             self.host.break_tool(None)
+
+    def reset(self, device):
+        """As on hardware, a reset waits until nobody uses the device."""
+        queue = LeaseQueue(self.env, 0, print)
+        lease = wait_until(lambda: queue.try_lease([device], 1, lambda free: free or None, "reset"), 300)
+        self.host.set_health(device.id, "ok")
+        lease.release()
 
     def run(self, wanted):
         on_healthy_host = max(len(KINDS), wanted // 20)
@@ -209,6 +237,12 @@ def judge(project, plan, run, host_was_healthy):
         (_, width), outcome = plan[name], run.case(name).outcome
         if outcome is Outcome.PASSED and not all(f"{name} {rank}" in finished_ranks for rank in range(width)):
             yield f"{name} is green, but did not finish on every rank"
+    for name, outcome in run.outcomes.items():
+        is_blamed = Outcome(outcome) in {*FAILING, Outcome.FLAKY}
+        if is_blamed and plan.get(name, ("",))[0] not in FATAL:
+            yield f"{name} is blamed for the host: {[failure.message for failure in run.case(name).failures]}"
+        if outcome == "passed" and plan[name][0] in FATAL:
+            yield f"{name} is green, with the fault '{plan[name][0]}'"
     if not signalled and (host_was_healthy or not run.result.faults):
         yield from judge_undisturbed(plan, run)
 
@@ -243,7 +277,10 @@ def main():
     print(f"by kind: {dict(faults)}")
     for (kind, code), count in sorted(Counter(soak.codes).items()):
         print(f"jobs with {kind} and exit code {code}: {count}")
-    print("\n".join(problems) or "no surviving process, stuck or doubled lease, wrong verdict or lost result")
+    print(
+        "\n".join(problems)
+        or "no survivor, stuck or doubled lease, wrong verdict, lost result or wrong blame"
+    )
     sys.exit(bool(problems))
 
 

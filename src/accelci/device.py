@@ -58,12 +58,14 @@ def existing(indices: Iterable[object]) -> list[int]:
     return [index for index in indices if type(index) is int and 0 <= index < size]
 
 
-def collective() -> str:
-    """The `backend` for `torch.distributed.init_process_group`."""
+def collective(with_cpu: bool = False) -> str:
+    """The `backend` for `torch.distributed.init_process_group`. `with_cpu` adds gloo for CPU tensors."""
+    stack = _stack()
     try:
-        return collective_name(_stack())
+        name = collective_name(stack)
     except HostFault as fault:
         raise RuntimeError(f"{backend()} cannot run collectives: {fault}.") from None
+    return f"cpu:gloo,{stack.device_type}:{name}" if with_cpu and stack.device_type != "cpu" else name
 
 
 def child_env(devices: int | Sequence[int]) -> dict[str, str]:

@@ -23,7 +23,7 @@ module = getattr(torch, kind)
 assert simulated_runtime.started() == module.is_initialized() == (kind == "musa")
 assert module.device_count() == (4 if kind == "hpu" else 3)
 os.environ[variable] = "1,3"
-assert simulated_runtime.visible() == ([1, 2, 3] if extension else [1, 3])
+assert simulated_runtime.visible() == ([1, 2, 3] if kind in ("hpu", "musa") else [1, 3])
 assert torch.accelerator.current_accelerator().type == kind and torch.accelerator.is_available()
 assert bool(torch.version.hip) == (variable == "HIP_VISIBLE_DEVICES")
 

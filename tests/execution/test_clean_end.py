@@ -181,3 +181,14 @@ def test_garbage_is_freed_after_a_failure_and_when_a_later_test_drops_it(project
     )
     cases = project.run().result.cases
     assert [case.suite for case in cases if case.name.endswith("test_next") and case.failures] == []
+
+
+@pytest.mark.parametrize("end", ["", "sys.exit(0)"])
+def test_a_kernel_that_fails_after_a_scripts_last_line_fails_the_script(project, end):
+    project.simulate("cuda", 2)
+    text = "from simulated_runtime import launch\ntorch.cuda.set_device(rank)\n"
+    project.script(f"{text}if rank: launch('assert', torch.ones(1, device='cuda'))\n{end}")
+    project.configure(script={"script": "script.py", "nproc": 2, "retries": 1})
+    run = project.run()
+    (failure,) = run.case("script").failures
+    assert (run.code, failure.ranks, "device-side assert" in failure.message) == (1, (1,), True)

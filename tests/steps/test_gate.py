@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 from msgspec.json import encode
+from msgspec.structs import replace
 from support.github import events
 from support.github.flow import accelci
 from support.results import case, failed, job, passed, skipped
@@ -225,3 +226,17 @@ def test_the_reusable_workflows_optional_gate_has_another_name(repository):
     jobs = yaml.safe_load(Path(".github/workflows/accelci-reusable.yml").read_text())["jobs"]
 
     assert jobs["gate"]["name"].endswith("${{ inputs.scope == 'optional' && ' (optional)' || '' }}")
+
+
+def test_a_job_whose_host_could_not_run_some_tests_is_red_for_the_host(github, repository, project):
+    project.simulate("cuda", 2, model="MIG")
+    project.configure(**{f"n{n}": {"run": "true", "nproc": n} for n in (1, 2)})
+    result = project.run().result
+    repo = repository()
+    run = repo.start(events.push_to_pull(github))
+    run.test("cpu")
+    run.test("npu")
+    run.test("cuda", [replace(each, suite="ranks") for each in result.cases], faults=result.faults)
+
+    assert run.conclude().verdict == 3
+    assert "Infrastructure fault on cuda" in repo.comment and "MIG" in repo.comment

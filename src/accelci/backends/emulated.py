@@ -16,7 +16,7 @@ class Emulated(Cpu):
 
     def __init__(self, name: str) -> None:
         self._vendor = VENDORS[name]
-        self.stack = self._vendor.stack._replace(reads_mask_late=True)
+        self.stack = self._vendor.stack
 
     def discover(self, env: Environment) -> list[Device]:
         return self.among(emulation.DEFAULT_COUNT, env)

@@ -47,8 +47,17 @@ def command(
         chosen, listed = local_devices(os.environ)
         for warning in unlisted.check(os.environ) if falls_back_to_cpu(chosen, os.environ) else ():
             _say(str(warning))
-    host = Host(chosen, os.environ, max(count, usable_cores()), lambda fault: _say(fault.cause), listed)
+    host = Host(
+        chosen,
+        os.environ,
+        max(count, usable_cores()),
+        lambda fault: _say(fault.cause),
+        listed,
+        waits_for_memory=True,
+    )
     lease_queue = LeaseQueue(os.environ, lease_timeout, lambda text: _say(f"waiting {text}"))
+    if host.freeing and not host.is_ready_for(count):
+        _say(f"waiting {host.describe_freeing()}")
     lease = host.wait_for_lease(lease_queue, count, f"exec {shlex.quote(argv[0])}")
     if not backends.is_emulated(chosen):
         ctx.exit(run_under(host, lease, argv, {}))

@@ -27,7 +27,7 @@ class Doctor(Supervisor):
             host.on_fault(Fault(cause=cause, fix=fix))
         while True:
             host.require(1)
-            lease = await host.lease(executor.lease_queue, host.widest(self.request.limit), "doctor")
+            lease = await host.lease(executor.lease_queue, self.request.limit, "doctor", or_fewer=True)
             try:
                 await executor.preflight.prove(lease, Suite(), allocate=True, collective=True)
                 break

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from accelci.backends.cpu import usable_cores
 from accelci.backends.model import Device
-from accelci.errors import InfrastructureError
 from accelci.events import Event, Progress
+from accelci.execution.admission import Admission
 from accelci.execution.debug import log
 from accelci.execution.diagnosis.port_conflicts import is_port_conflict
 from accelci.execution.investigating import Investigator
@@ -18,7 +18,7 @@ from accelci.execution.outcomes.fixed_ports import FixedPorts
 from accelci.execution.outcomes.recorder import ResultRecorder
 from accelci.execution.outcomes.retries import RetryPolicy
 from accelci.execution.scheduling.assignments import Assignments, GangState
-from accelci.execution.scheduling.collection import Found, JobFacts, SuiteCollection
+from accelci.execution.scheduling.collection import JobFacts, SuiteCollection
 from accelci.execution.scheduling.collection_plan import CollectionPlan
 from accelci.execution.scheduling.culprits import Ran
 from accelci.execution.scheduling.junit_turns import junit_turns
@@ -30,7 +30,8 @@ from accelci.execution.state import AttemptEnded, Grant, SuiteState
 from accelci.execution.waiting import now
 from accelci.host.devices import Host
 from accelci.host.leases import Lease
-from accelci.results import FAILING, Attempt, Case, Conflict, Fault, Outcome
+from accelci.host.links import CollectivesBroken
+from accelci.results import FAILING, Attempt, Conflict, Fault, Outcome
 from accelci.worker.protocol import Collection, Item, NeedsColdStart, PytestOptions, Scope
 
 # After another job has waited this long for devices, gangs make way for it between tests or files.
@@ -60,6 +61,9 @@ class Dispatcher:
         self._assignments = Assignments(self._queue, now)
         self._investigator = Investigator(self._queue, recorder)
         self._settler = Settler(self._suites, self._queue, recorder, host, self._investigator)
+        self._admission = Admission(
+            self._suites, self._queue, recorder, host, self._settler, self._investigator, limit
+        )
         self._others_waited = 0.0
         self.fixed_ports = FixedPorts(self._queue, recorder)
         self._fixed_paths = FixedPaths(self._queue, recorder)
@@ -67,24 +71,24 @@ class Dispatcher:
     # For the executor.
 
     def start(self) -> None:
-        """Queue the launches and the first collections. Refuses a suite that this host cannot hold."""
+        """Queue the launches and the first collections. Refuses a suite that is wider than the whole host."""
         request, host = self._request, self._host
         backend = host.backend.stack.name
         job = JobFacts(backend, request.limit, request.selection, request.workspace, request.job.target)
         for suite in request.suites:
             for count in suite.config.nproc or [1]:
-                if not suite.config.why_not(job.target, job.backend, job.limit, count):
+                if count > host.shown and not suite.config.why_not(job.target, job.backend, job.limit, count):
                     host.require(count)
             plan = CollectionPlan(suite, host.widest(job.limit), host.is_virtual and not request.emulated)
             self._suites[suite] = SuiteState(SuiteCollection(plan, job), RetryPolicy(suite.config.retries))
         for suite, state in self._suites.items():
-            self._enter(suite, state.collection.launches())
+            self._admission.enter(suite, state.collection.launches())
 
     def adopt_collection(
         self, suite: SuiteRun, items: Sequence[Item], options: PytestOptions, dependencies: dict[str, bool]
     ) -> None:
         """Take over tests that plain pytest has collected, with the results of those that it has run."""
-        self._enter(suite, self._suites[suite].adopt(items, options, dependencies))
+        self._admission.enter(suite, self._suites[suite].adopt(items, options, dependencies))
 
     @property
     def has_waiting_work(self) -> bool:
@@ -94,15 +98,22 @@ class Dispatcher:
     def failures_awaiting_health(self) -> int:
         return len(self._settler.pending)
 
+    @property
+    def needs_health_at_once(self) -> bool:
+        """Whether work waits for the pending failures to be settled."""
+        return not (self._gangs or self._scheduler.waiting) or self._settler.is_urgent
+
     def next_lane(self, new_mask_seconds: float) -> Lane[GangKind, Tests] | None:
         """Return the lane that should get a gang now, after dropping the work that can no longer run."""
-        self._drop_impossible_work()
+        self._admission.drop_impossible_work()
         if self._investigator.is_waiting and not (
             self._gangs or self._scheduler.waiting or self._settler.pending
         ):
             self._investigator.start(now() - self.job_start, self.capacity)
-            self._drop_impossible_work()
+            self._admission.drop_impossible_work()
         self._scheduler.new_mask_seconds = new_mask_seconds
+        waiting = self._scheduler.waiting if self._host.freeing else ()
+        self._scheduler.postponed = {e.width for e in waiting if not self._host.is_ready_for(e.key.nproc)}
         return self._scheduler.next_lane(now())
 
     def next_to_share(self) -> tuple[Lane[GangKind, Tests], Grant] | None:
@@ -117,14 +128,15 @@ class Dispatcher:
         """Drop the reruns of failed tests, which are not worth a wait for devices."""
         self._investigator.give_up()
         for lane in self._scheduler.waiting:
-            self._drop(lane)
+            self._admission.drop(lane)
 
     def open_gang(self, lane: Lane[GangKind, Tests], lease: Lease, beside: Grant | None = None) -> Grant:
         run, suite = lane.key.suite, self._suites[lane.key.suite]
         others = self._gangs_of(run)
         gang = self._assignments.open(lane, self._gangs[beside] if beside else None, others)
         only = gang.narrow(suite.collection.narrowing, lambda: self._recorder.open_tests)
-        grant = Grant(lane.key, lease, lane.scouts, suite.is_cold, gang.worker, only)
+        has_collectives = not self._host.links(run.config).fault_of(lease.devices)
+        grant = Grant(lane.key, lease, lane.scouts, suite.is_cold, gang.worker, only, has_collectives)
         self._gangs[grant] = gang
         self.fixed_ports.gang_opened(lane.key)
         log.debug("start %r on %s%s", lane.key, [d.id for d in lease.devices], " to collect" * lane.scouts)
@@ -141,7 +153,7 @@ class Dispatcher:
 
     def health_checked(self, listed: Sequence[Device], failures: int) -> None:
         """Take in a device listing, then retry, move or fail the `failures` that came before it."""
-        self._host.update_health(listed)
+        self._host.update(listed)
         self._settler.settle_pending(failures)
 
     def tick(self, others_waited: float) -> None:
@@ -198,7 +210,7 @@ class Dispatcher:
             sharing = sharing_of(run.config, suite.options, self.capacity)
             is_exclusive = any(device.exclusive for device in self._host.devices)
             self._queue.share(run, sharing._replace(per_lease=1) if is_exclusive else sharing)
-        self._enter(run, suite.absorb(grant.kind, ranks))
+        self._admission.enter(run, suite.absorb(grant.kind, ranks))
         gang.collections = [replace(rank, items=None) for rank in ranks]
         if grant.scouts:
             self._scheduler.reseat(gang.seat, self._queue.lane(grant.kind))
@@ -229,8 +241,10 @@ class Dispatcher:
             self.start_again(grant)
         elif suite.collection.is_speculative(grant.kind):
             log.debug("%r has no tests, since it cannot start: %s", grant.kind, attempt.failures[0].message)
-            self._enter(run, suite.collection.absorb(grant.kind, []))
+            self._admission.enter(run, suite.collection.absorb(grant.kind, []))
         elif not suite.stopped:
+            if self._settler.excuse(run, attempt):
+                attempt.outcome = Outcome.INFRASTRUCTURE
             self.stop_suite(run, "the suite ended at (pytest start-up)")
             self.phase_failed(run, "(pytest start-up)", attempt)
 
@@ -244,7 +258,9 @@ class Dispatcher:
 
     def needs_peers(self, grant: Grant) -> None:
         """Have whole gangs collect this suite, since a rank that did so alone waited for the others."""
-        self._enter(grant.kind.suite, self._suites[grant.kind.suite].collection.replan(needs_peers=True))
+        self._admission.enter(
+            grant.kind.suite, self._suites[grant.kind.suite].collection.replan(needs_peers=True)
+        )
 
     def needs_cold_start(self, grant: Grant, need: NeedsColdStart) -> None:
         """Start this suite's gangs cold from now on, and do again what this one was doing."""
@@ -297,7 +313,8 @@ class Dispatcher:
 
     def has_failures(self, suite: SuiteRun, unsettled: AttemptEnded | None = None) -> bool:
         """Whether the suite is red, or will be through an attempt that has not been reported yet."""
-        return self._suites[suite].failures > 0 or bool(unsettled and self._settler.will_stand(unsettled))
+        open_attempts = (e for e in (*self._settler.pending, unsettled) if e and e.test.kind.suite is suite)
+        return self._suites[suite].failures > 0 or any(map(self._settler.will_stand, open_attempts))
 
     def attempt_ended(self, grant: Grant, ended: AttemptEnded) -> None:
         gang, test = self._gangs[grant], ended.test
@@ -374,25 +391,23 @@ class Dispatcher:
         return [gang for grant, gang in self._gangs.items() if grant.kind.suite is suite]
 
     def _has_bad_device(self, grant: Grant) -> bool:
-        return any(device.key in self._host.unfit for device in grant.lease.devices)
+        """Whether the gang's devices, or the links that its tests need, have turned out not to work."""
+        host, devices = self._host, grant.lease.devices
+        is_unlinked = host.has_bad_links and (
+            not grant.has_collectives or host.links(grant.kind.suite.config).fault_of(devices) is not None
+        )
+        return (is_unlinked and grant.kind.needs_collectives) or any(
+            device.key in host.unfit for device in devices
+        )
+
+    def collectives_failed(self, grant: Grant, error: CollectivesBroken) -> None:
+        """Keep the tests that need collectives off the gang's devices from now on."""
+        self._host.links(grant.kind.suite.config).note_failure(grant.lease.devices, error)
+        self.note(error.cause, error.fix)
 
     def devices_failed(self, devices: Iterable[tuple[Device, str]]) -> None:
         for device, reason in devices:
             self._host.mark_unfit(device, reason)
-
-    def _enter(self, run: SuiteRun, found: Iterable[Found]) -> None:
-        tests = []
-        for each in found:
-            if isinstance(each, Case):
-                self._settler.record(run, each)
-            else:
-                tests.append(each)
-        self._recorder.expect(tests)
-        self._queue.add(tests)
-        for kind in self._suites[run].collection.due():
-            log.debug("%r must collect", kind)
-            self._queue.collect_with(kind)
-        self._drop_impossible_work()
 
     def _end_fixtures_elsewhere(self, grant: Grant, earlier: Sequence[Ran]) -> None:
         """Run these tests again on a new gang, if a teardown that could fail for them has been lost."""
@@ -406,30 +421,3 @@ class Dispatcher:
             )
         else:
             self._queue.repeat(tests)
-
-    def _drop_impossible_work(self) -> None:
-        """Give results to the tests of stopped suites, and to those that are wider than the host now is."""
-        while True:
-            lanes = self._scheduler.waiting
-            too_wide = {n for n in {lane.key.nproc for lane in lanes} if self._host.footprint(n) is None}
-            impossible = (e for e in lanes if e.key.nproc in too_wide or self._suites[e.key.suite].stopped)
-            if (lane := next(impossible, None)) is None:
-                return
-            self._drop(lane)
-
-    def _drop(self, lane: Lane[GangKind, Tests]) -> None:
-        log.debug("drop the work for %r", lane.key)
-        run, tests, widest = lane.key.suite, self._queue.drop(lane), self._host.widest(self._request.limit)
-        suite = self._suites[run]
-        if lane.key.experiment:
-            self._investigator.run_ended(lane.key.experiment, 0.0)
-        elif suite.stopped:
-            self._settler.abandon(tests, Outcome.CANCELLED, suite.stopped)
-        elif lane.scouts and lane.key.role is not Role.PYTEST_SINGLE and widest:
-            self._enter(run, suite.collection.replan(widest))
-        else:
-            try:
-                self._host.require(lane.key.nproc)
-            except InfrastructureError as error:
-                self._recorder.fault(Fault(cause=error.cause, fix=error.fix, fatal=True))
-                self._settler.abandon(tests, Outcome.INFRASTRUCTURE, error.cause)

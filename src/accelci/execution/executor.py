@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
+from accelci.events import WaitingForDevices
 from accelci.execution.debug import log
 from accelci.execution.dispatcher import Dispatcher
 from accelci.execution.gangs.launcher import Launcher
@@ -18,9 +19,12 @@ from accelci.execution.suites.pytest_suite import PytestDriver
 from accelci.execution.waiting import in_thread, now, wait_for_event
 from accelci.host.devices import Host
 from accelci.host.leases import POLL_SECONDS, LeaseQueue
+from accelci.host.links import CollectivesBroken
 from accelci.host.placement import place
 
 _TICK_SECONDS = 0.25
+# Failures that come within this time of a device listing share the next one.
+_BURST_SECONDS = 15.0
 _LAUNCH_DRIVERS: dict[Role, type[Driver]] = {Role.SCRIPT: ScriptDriver, Role.SHELL: ShellDriver}
 
 
@@ -41,19 +45,21 @@ class Executor:
         self.host = host
         self.lease_queue = lease_queue
         self.launcher = launcher
-        self.preflight = Preflight(launcher, host.is_virtual)
+        self.preflight = Preflight(launcher, host, lambda text: dispatcher.announce(WaitingForDevices(text)))
         self._disks = disks
         self._on_tick = on_tick
         self._task_ended = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._drivers: list[Driver] = []
         self._is_checking_health = self._torch_is_absent = False
-        self._next_tick = 0.0
+        self._next_tick = self._next_listing = 0.0
 
     async def run(self) -> None:
         """Return once all work has its result."""
         dispatcher = self.dispatcher
         monitor = self._spawn(monitor_ports(self._drivers, dispatcher))
+        if self.host.freeing:
+            dispatcher.announce(WaitingForDevices(self.host.describe_freeing()))
         try:
             self._step()
             while self._tasks - {monitor} or dispatcher.has_waiting_work:
@@ -71,15 +77,21 @@ class Executor:
         for task in [task for task in self._tasks if task.done()]:
             self._tasks.remove(task)
             task.result()
-        if self.dispatcher.failures_awaiting_health and not self._is_checking_health:
+        self._start_gangs()
+        if not self._is_checking_health and self._is_listing_due():
             self._is_checking_health = True
             self._spawn(self._check_health())
-        self._start_gangs()
         if now() >= self._next_tick:
             self._next_tick = now() + _TICK_SECONDS
             self.dispatcher.tick(self.lease_queue.longest_wait(self.host.devices))
             self._renew_leases()
             self._on_tick()
+
+    def _is_listing_due(self) -> bool:
+        dispatcher = self.dispatcher
+        if not dispatcher.failures_awaiting_health:
+            return self.host.wants_another_look and dispatcher.has_waiting_work
+        return now() >= self._next_listing or self.host.wants_another_look or dispatcher.needs_health_at_once
 
     def _renew_leases(self) -> None:
         for driver in self._drivers:
@@ -110,6 +122,7 @@ class Executor:
                 kind.nproc,
                 f"suite {kind.suite.name}",
                 waiting=is_idle and not kind.experiment,
+                links=self.host.links(kind.suite.config),
             )
             if lease is None and kind.experiment and is_idle:
                 self.dispatcher.give_up_experiments()
@@ -146,17 +159,22 @@ class Executor:
         except DeviceUnfit as unfit:
             self.dispatcher.devices_failed(unfit.devices)
             self.dispatcher.start_again(grant)
+        except CollectivesBroken as broken:
+            self.dispatcher.collectives_failed(grant, broken)
+            self.dispatcher.start_again(grant)
         finally:
             grant.lease.release()
             self._drivers.remove(driver)
             self.dispatcher.close_gang(grant)
 
     async def _check_devices(self, driver: Driver) -> None:
-        kind = driver.grant.kind
+        grant, kind = driver.grant, driver.grant.kind
         if self._torch_is_absent and kind.role is Role.SHELL:
             return
         try:
-            await self.preflight.ensure(driver.grant.lease, kind.suite.config, counts_itself=kind.joins_group)
+            driver.is_clear_of_leftovers = await self.preflight.ensure(
+                grant.lease, kind.suite.config, kind.joins_group, grant.has_collectives
+            )
         except NoTorch:
             if kind.role is not Role.SHELL:
                 raise
@@ -171,3 +189,5 @@ class Executor:
         host, failures = self.host, self.dispatcher.failures_awaiting_health
         self.dispatcher.health_checked(await in_thread(lambda: host.backend.discover(host.env)), failures)
         self._is_checking_health = False
+        if failures:
+            self._next_listing = now() + _BURST_SECONDS

@@ -1,11 +1,13 @@
 """The part of the dispatcher that turns each attempt into a result, a retry, or a move to another device."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from accelci.execution.debug import log
+from accelci.execution.diagnosis.causes import COLLECTIVE, mentions
 from accelci.execution.investigating import Investigator
 from accelci.execution.model.work import SuiteRun, Test
 from accelci.execution.outcomes.junit_files import after_retry
@@ -14,7 +16,8 @@ from accelci.execution.outcomes.retries import final_outcome
 from accelci.execution.scheduling.queue import TestQueue
 from accelci.execution.state import AttemptEnded, SuiteState
 from accelci.host.devices import Host
-from accelci.results import FAILING, Case, Failure, Outcome
+from accelci.host.links import CollectivesBroken
+from accelci.results import FAILING, Attempt, Case, Failure, Fault, Outcome
 
 
 class Settler:
@@ -54,12 +57,20 @@ class Settler:
             else:
                 self._settle_failure(ended)
 
+    @property
+    def is_urgent(self) -> bool:
+        """Whether a pending failure may stop its suite, or decides whether a later test runs."""
+        counts = Counter(ended.test.kind.suite for ended in self.pending)
+        suites = ((self._suites[run], count) for run, count in counts.items())
+        may_stop = any(0 < suite.options.maxfail <= suite.failures + count for suite, count in suites)
+        return may_stop or any(ended.test.is_dependency for ended in self.pending)
+
     def will_stand(self, ended: AttemptEnded) -> bool:
         """Whether this attempt will make its suite red, unless its device turns out to be bad."""
         test, attempt = ended.test, ended.attempt
         if test.prelude or attempt.outcome not in FAILING or attempt.conflict:
             return False
-        if self._may_retry(ended):
+        if self._may_retry(ended) or ended.met_leftovers:
             return False
         case = Case(
             kind=test.case_kind,
@@ -86,26 +97,59 @@ class Settler:
 
     def record(self, run: SuiteRun, case: Case) -> None:
         """Record a case that needed no attempt, such as a collection error."""
+        if case.attempts and (broken := self.excuse(run, case.attempts[-1])):
+            case = replace(case, outcome=Outcome.INFRASTRUCTURE, reason=broken.cause)
         self._suites[run].failures += self._recorder.add(case).outcome in FAILING
+
+    def excuse(self, run: SuiteRun, attempt: Attempt) -> CollectivesBroken | None:
+        """Blame the host for a failure in collectives that are known to be broken, and return its fault."""
+        if broken := self._broken_link(run, attempt):
+            self._recorder.fault(Fault(cause=broken.cause, fix=broken.fix, fatal=True))
+        return broken
+
+    def _broken_link(
+        self, run: SuiteRun, attempt: Attempt, is_certain: bool = False
+    ) -> CollectivesBroken | None:
+        """`is_certain`: the attempt has used collectives, whatever its failure says."""
+        if attempt.outcome not in FAILING or not self._host.has_bad_links:
+            return None
+        links = self._host.links(run.config)
+        # A collection error names no devices.
+        devices = [d for d in self._host.devices if d.id in attempt.devices or not attempt.devices]
+        return links.fault_of(devices) if is_certain or mentions(attempt, COLLECTIVE) else None
 
     def _settle_failure(self, ended: AttemptEnded) -> None:
         test, attempt, host = ended.test, ended.attempt, self._host
-        moved = self._suites[test.kind.suite].moved
+        run, suite = test.kind.suite, self._suites[test.kind.suite]
         bad = [device for device in host.devices if device.id in attempt.devices and device.key in host.unfit]
-        if bad and test.key not in moved:
-            moved.add(test.key)
-            self._recorder.note_retry(test, replace(attempt, outcome=Outcome.INFRASTRUCTURE))
-            self._run_again(test)
+        broken = self._broken_link(run, attempt, is_certain=test.kind.needs_collectives)
+        can_move = bad or (broken and host.can_link(test.kind.nproc, host.links(run.config)))
+        if can_move and test.key not in suite.moved:
+            suite.moved.add(test.key)
+            self._repeat_for_host(ended)
         elif bad:
             blame = Failure(message=f"{host.label(bad[0])} is the second to go bad under this test")
             self._close(
                 AttemptEnded(test, replace(attempt, failures=(*attempt.failures, blame)), parts=ended.parts)
             )
+        elif broken:
+            self._recorder.fault(Fault(cause=broken.cause, fix=broken.fix, fatal=True))
+            lost = replace(attempt, outcome=Outcome.INFRASTRUCTURE)
+            self._close(AttemptEnded(test, lost, broken.cause, parts=ended.parts))
+        elif ended.met_leftovers and test.key not in suite.repeated:
+            suite.repeated.add(test.key)
+            cause = f"{test.name} may have failed for what the driver still held of an earlier process."
+            self._recorder.fault(Fault(cause=cause, fix="It got one more try, once the devices were ready."))
+            self._repeat_for_host(ended)
         elif self._may_retry(ended):
             self._note_retry(ended)
             self._run_again(test)
         else:
             self._close(ended)
+
+    def _repeat_for_host(self, ended: AttemptEnded) -> None:
+        self._recorder.note_retry(ended.test, replace(ended.attempt, outcome=Outcome.INFRASTRUCTURE))
+        self._run_again(ended.test)
 
     def _may_retry(self, ended: AttemptEnded) -> bool:
         suite, earlier = self._suites[ended.test.kind.suite], self._recorder.attempts_of(ended.test)

@@ -23,6 +23,7 @@ class Grant:
     cold: bool
     worker: Worker | None = None  # for a process that runs unmarked tests
     only: OnlyFiles | None = None  # the files that it collects, if not all
+    has_collectives: bool = True  # otherwise they are known not to work on its devices
 
 
 class AttemptEnded(NamedTuple):
@@ -40,6 +41,7 @@ class AttemptEnded(NamedTuple):
     earlier: Sequence[Ran] = ()  # what its process ran before it. The dispatcher adds this to a failure.
     had_company: bool = False  # another gang of its suite ran beside its own. The dispatcher adds this too.
     only_known_failures: bool = False  # among those parts, which explains the launch's exit code
+    met_leftovers: bool = False  # it may have failed for what the driver still held of an earlier process
 
 
 @dataclass
@@ -56,6 +58,7 @@ class SuiteState:
     has_run_tests: bool = False
     idle_shutdown: Attempt | None = None  # the failed end of a session that ran no test
     moved: set[tuple[str, str]] = field(default_factory=set)  # tests whose device has gone bad once
+    repeated: set[tuple[str, str]] = field(default_factory=set)  # tests that have met leftovers once
     dependencies: list[tuple[str, bool]] = field(default_factory=list)  # with whether each passed
     parts: dict[int, dict[str, Case]] = field(default_factory=dict)  # of each width's launch
 

@@ -253,7 +253,9 @@ class Supervisor:
     async def _find_host(self, env: Environment) -> Host:
         request, recorder = self.request, self._recorder
         faults: list[Fault] = []
-        host = await in_thread(lambda: Host(request.backend, env, request.limit, faults.append))
+        host = await in_thread(
+            lambda: Host(request.backend, env, request.limit, faults.append, waits_for_memory=True)
+        )
         host.on_fault = recorder.fault
         self.result.capacity = min(request.limit, len(host.devices))
         self.result.devices = {device.id: device.name for device in host.devices}
@@ -273,8 +275,8 @@ class Supervisor:
 
         container = self._container = Container(request, self._scratch)
         await in_thread(lambda: container.fetch(say))
-        lease = await host.lease(
-            self._lease_queue(host.env), host.widest(request.limit), f"job {request.job.id}"
+        lease = await host.for_container().lease(
+            self._lease_queue(host.env), request.limit, f"job {request.job.id}", or_fewer=True
         )
         host.narrow_to(lease)
         container.guard(lease)

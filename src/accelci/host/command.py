@@ -58,12 +58,11 @@ def run_under(host: Host, lease: Lease, argv: Sequence[str], variables: Mapping[
     # Processes are left only if the guard was killed.
     if not kill_descendants(CLEAN_UP_SECONDS, spare=inherited):
         raise unkillable()
+    exits = (each.code for each in iter(ours.receive, None) if isinstance(each, RankExited))
+    code = -stopped_by or next(exits, -signal.SIGKILL)
+    if code:  # a launcher kills the other ranks when one fails
+        lease.note_kill()
     lease.release()
-    if stopped_by:
-        return 128 + stopped_by
-    code = next(
-        (each.code for each in iter(ours.receive, None) if isinstance(each, RankExited)), -signal.SIGKILL
-    )
     return code if code >= 0 else 128 - code
 
 

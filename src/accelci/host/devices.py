@@ -1,6 +1,7 @@
 """This host's devices, and which of them are fit to use."""
 
 import contextlib
+import copy
 import time
 from collections.abc import Callable, Sequence
 
@@ -8,10 +9,13 @@ from accelci import backends
 from accelci.backends import advice
 from accelci.backends.cpu import Cpu
 from accelci.backends.masks import device_ids
-from accelci.backends.model import Backend, Device, Environment, Health
-from accelci.config.model import MAX_DEVICES
+from accelci.backends.model import Backend, Device, Environment, Health, Process
+from accelci.backends.tool import seconds_from
+from accelci.config.model import MAX_DEVICES, Suite
 from accelci.errors import InfrastructureError
+from accelci.host.environment import choice_of_torch
 from accelci.host.leases import POLL_SECONDS, Lease, LeaseQueue, held_by_parent, holder_of
+from accelci.host.links import Links
 from accelci.host.outsiders import with_only_outsiders
 from accelci.host.placement import footprint, place
 from accelci.results import Fault
@@ -21,6 +25,9 @@ _FULL = 0.8
 _BUSY = 0.5
 # Display servers and monitors keep a few MiB on every card.
 _BUSY_PROCESS_MIB = 128
+# For a driver to release what an ended process held. Ascend's has been seen to need most of a minute.
+_RECOVERY_SECONDS = 60.0
+_LOOK_SECONDS = 1.0
 
 
 def local_devices(env: Environment) -> tuple[Backend, list[Device]]:
@@ -40,10 +47,14 @@ def _share_used(device: Device) -> float:
     return (device.used_mib or 0) / device.memory_mib if device.memory_mib else 0.0
 
 
+def _users(device: Device) -> list[Process]:
+    least = 0 if device.exclusive else _BUSY_PROCESS_MIB
+    return [p for p in device.processes if p.memory_mib is None or p.memory_mib >= least]
+
+
 def _occupation(device: Device) -> str:
     """Describe the processes that use a device. Empty if their use is negligible."""
-    least = 0 if device.exclusive else _BUSY_PROCESS_MIB
-    users = [p for p in device.processes if p.memory_mib is None or p.memory_mib >= least]
+    users = _users(device)
     if not users and _share_used(device) < _BUSY:
         return ""
     who = ", ".join(f"pid {p.pid} {p.name}".strip() for p in users[:3]) or "an unknown process"
@@ -72,17 +83,27 @@ class Host:
         cpu_devices: int,
         on_fault: Callable[[Fault], None],
         listed: Sequence[Device] | None = None,
+        *,
+        waits_for_memory: bool = False,
     ) -> None:
-        """List the devices and check them. Pass `listed` to save a call of the vendor's tool."""
+        """List the devices and check them. Pass `listed` to save a call of the vendor's tool.
+
+        With `waits_for_memory`, a device whose memory no listed process holds gets time to free it.
+        """
         self.backend = backend
         self.env = env
         self.is_virtual = backends.is_virtual(backend)
         self.on_fault = on_fault
         self.unfit: dict[str, str] = {}  # a device's key, and why it is unfit
-        self._busy: set[str] = set()
         self._unread_health: set[str] = set()
         self._reported: set[tuple[str, str]] | None = None  # the keys and facts that listings have lacked
-        self._in_container = False
+        self.busy: set[str] = set()
+        self.freeing: set[str] = set()  # the devices that are not leased until their memory is back
+        self.recovery_seconds = seconds_from(env, "ACCELCI_RECOVERY_TIMEOUT", _RECOVERY_SECONDS)
+        self._freed_by = time.monotonic() + self.recovery_seconds * waits_for_memory
+        self._next_look = 0.0
+        self._links: dict[object, Links] = {}
+        self._outside: Host | None = None  # the whole host, once this is narrowed to a container
         found = (
             backend.among(MAX_DEVICES, env)
             if isinstance(backend, Cpu)
@@ -95,9 +116,17 @@ class Host:
 
     def narrow_to(self, lease: Lease) -> None:
         """Use only the devices of a container's lease from now on. Its gangs divide them."""
-        self._in_container = True
-        self.devices = lease.devices
+        self._outside = copy.copy(self)
+        self.devices, self.freeing = lease.devices, set()
         self.pairing = self.backend.pairing(self.devices, self.env)
+
+    def for_container(self) -> "Host":
+        """Return the host as a container's lease sees it, which may take several MIG slices to divide."""
+        if not all(device.key in self.pairing.alone for device in self.devices):
+            return self
+        pool = copy.copy(self)
+        pool.pairing = self.pairing.for_pools()
+        return pool
 
     def label(self, device: Device) -> str:
         return f"{self.backend.stack.name} device {device.id} ({device.name})"
@@ -108,7 +137,7 @@ class Host:
         Those whose health could not be read, and then busy ones, count only if the rest cannot meet it.
         """
         usable = [device for device in self.devices if device.key not in self.unfit]
-        idle = [device for device in usable if device.key not in self._busy]
+        idle = [device for device in usable if device.key not in self.busy]
         sound = [device for device in idle if device.key not in self._unread_health]
         return next(
             (each for each in (sound, idle) if footprint(each, count, self.pairing) is not None), usable
@@ -120,17 +149,52 @@ class Host:
     def widest(self, limit: int) -> int:
         return next((count for count in range(limit, 0, -1) if self.footprint(count)), 0)
 
+    @property
+    def shown(self) -> int:
+        """How many devices the host has, fit or not."""
+        return len((self._outside or self).devices)
+
+    def is_ready_for(self, count: int) -> bool:
+        """Whether a request can do without the devices that are freeing their memory."""
+        return footprint(self._ready(self.pool(count)), count, self.pairing) is not None
+
+    def links(self, suite: Suite) -> Links:
+        """Return what is known of the collectives of the torch that this suite gets."""
+        return self._links.setdefault(choice_of_torch(suite), Links())
+
+    @property
+    def has_bad_links(self) -> bool:
+        return any(links.failed for links in self._links.values())
+
+    def can_link(self, count: int, links: Links) -> bool:
+        """Whether some `count` of the usable devices may be able to run a collective."""
+        size = self.footprint(count)
+        return size is not None and links.place(self.pool(count), count, size, self.pairing) is not None
+
     def try_lease(
-        self, lease_queue: LeaseQueue, count: int, purpose: str, *, waiting: bool = False
+        self,
+        lease_queue: LeaseQueue,
+        count: int,
+        purpose: str,
+        *,
+        waiting: bool = False,
+        links: Links | None = None,
     ) -> Lease | None:
-        """Take a lease now, or join the queue.
+        """Take a lease now, or join the queue. It avoids the bad ones of `links` if the host has others.
 
         `waiting` says that the caller has nothing else to do. The wait is then reported, and can time out.
         """
-        size, pool = self.require(count), self.pool(count)
-        lease = lease_queue.try_lease(pool, count, lambda free: place(free, size, self.pairing), purpose)
-        if lease:
-            lease.in_container = self._in_container
+        size, pool = self.require(count), self._ready(self.pool(count))
+        if self.freeing and not self.is_ready_for(count):
+            return None
+
+        def choose(free: list[Device]) -> list[Device] | None:
+            if links and links.failed and self.can_link(count, links):
+                return links.place(free, count, size, self.pairing)
+            return place(free, size, self.pairing)
+
+        if lease := lease_queue.try_lease(pool, count, choose, purpose):
+            lease.in_container = self._outside is not None
         elif waiting:
             lease_queue.keep_waiting(pool, count)
         return lease
@@ -140,16 +204,24 @@ class Host:
         with contextlib.closing(lease_queue):
             while (lease := self.try_lease(lease_queue, count, purpose, waiting=True)) is None:
                 time.sleep(POLL_SECONDS)
+                if self.wants_another_look:
+                    self.update(self.backend.discover(self.env))
         return lease
 
-    async def lease(self, lease_queue: LeaseQueue, count: int, purpose: str) -> Lease:
-        """Do as `wait_for_lease`, in an event loop."""
+    async def lease(
+        self, lease_queue: LeaseQueue, count: int, purpose: str, *, or_fewer: bool = False
+    ) -> Lease:
+        """Do as `wait_for_lease`, in an event loop. `or_fewer` takes as many as stay usable."""
         import asyncio  # `accelci exec` starts sooner without it
 
         with contextlib.closing(lease_queue):
-            while (lease := self.try_lease(lease_queue, count, purpose, waiting=True)) is None:
+            while True:
+                width = (self.widest(count) or 1) if or_fewer else count
+                if lease := self.try_lease(lease_queue, width, purpose, waiting=True):
+                    return lease
                 await asyncio.sleep(POLL_SECONDS)
-        return lease
+                if self.wants_another_look:
+                    self.update(await asyncio.to_thread(self.backend.discover, self.env))
 
     def require_promised(self, promised: int, target: str) -> None:
         if len(self.devices) < promised:
@@ -162,6 +234,8 @@ class Host:
         """Return how many devices a request ties up. Raises if this host can never meet it."""
         if (size := self.footprint(count)) is not None:
             return size
+        if self._outside:
+            self._outside.require(count)  # it says why the container got so few
         need = f"{count} device{'s are' if count > 1 else ' is'} needed"
         if len(self.devices) < count:
             raise InfrastructureError(
@@ -186,6 +260,17 @@ class Host:
         if device.key not in self.unfit:
             self.unfit[device.key] = reason
             self._report(device, reason, "Reset or free the device.")
+
+    @property
+    def wants_another_look(self) -> bool:
+        """Whether it is time to list the devices again, to see if their memory is back."""
+        return bool(self.freeing) and time.monotonic() >= self._next_look
+
+    def update(self, listed: Sequence[Device]) -> None:
+        """Take in a newer listing."""
+        self.update_health(listed)
+        if self.freeing:
+            self._judge_use(self.freeing, listed)
 
     def update_health(self, listed: Sequence[Device]) -> None:
         """Stop using the devices that a newer listing shows as gone, renumbered or unhealthy."""
@@ -213,29 +298,42 @@ class Host:
         """Name each unfit device with its reason. Empty if there is none."""
         return "; ".join(f"{self.label(d)} {self.unfit[d.key]}" for d in self.devices if d.key in self.unfit)
 
+    def describe_freeing(self) -> str:
+        devices = [device for device in self.devices if device.key in self.freeing]
+        return f"for devices {device_ids(devices)} to free memory that no listed process holds"
+
     def _describe_count(self) -> str:
         masks = backends.inherited_masks(self.backend, self.env)
         return f"this host shows {len(self.devices)} for {self.backend.stack.name}" + (
             f" under the inherited {masks}" if masks else ""
         )
 
+    def _ready(self, devices: Sequence[Device]) -> list[Device]:
+        return [device for device in devices if device.key not in self.freeing]
+
+    def _used_by_others(self, devices: Sequence[Device]) -> dict[str, Device]:
+        devices = with_only_outsiders(devices, self.env)
+        return {d.key: d for d in devices if _occupation(d) and not holder_of(d, self.env)}
+
     def _check_outside_use(self) -> None:
         """Find the devices that processes outside accelci use. Call once, before our own gangs start."""
-
-        def used_by_others(devices: Sequence[Device]) -> dict[str, Device]:
-            devices = with_only_outsiders(devices, self.env)
-            return {d.key: d for d in devices if _occupation(d) and not holder_of(d, self.env)}
-
-        if suspects := used_by_others(self.devices):
+        if suspects := self._used_by_others(self.devices):
             # Look again: the first listing may have caught the last moments of another job's gang.
-            for key, device in used_by_others(self.backend.discover(self.env)).items():
-                if key in suspects and (
-                    _share_used(device) >= _FULL or (device.exclusive and device.processes)
-                ):
-                    self.mark_unfit(device, _occupation(device))
-                elif key in suspects:
-                    self._busy.add(key)
-                    self._report(device, _occupation(device), "It is used only if a test fits nowhere else.")
+            self._judge_use(set(suspects), self.backend.discover(self.env))
+
+    def _judge_use(self, suspects: set[str], listed: Sequence[Device]) -> None:
+        """Decide for each suspect whether it is free, unfit, busy, or still worth waiting for."""
+        self.freeing, self._next_look = set(), time.monotonic() + _LOOK_SECONDS
+        for key, device in self._used_by_others(listed).items():
+            if key not in suspects or key in self.unfit:
+                continue
+            if not _users(device) and time.monotonic() < self._freed_by:
+                self.freeing.add(key)
+            elif _share_used(device) >= _FULL or (device.exclusive and device.processes):
+                self.mark_unfit(device, _occupation(device))
+            else:
+                self.busy.add(key)
+                self._report(device, _occupation(device), "It is used only if a test fits nowhere else.")
 
     def _report(self, device: Device, reason: str, fix: str) -> None:
         self.on_fault(Fault(cause=f"{self.label(device)} {reason}.", fix=fix, device=device.id))

@@ -8,6 +8,7 @@ from collections.abc import Container, Mapping, Sequence
 
 from accelci.backends.masks import device_ids
 from accelci.backends.model import Backend, Device, EnvChanges, Environment
+from accelci.config.model import Suite
 from accelci.host.compile_caches import cache_variables, take_slot
 from accelci.host.leases import PARENT_VARIABLE, Lease
 from accelci.host.survivors import IDS_VARIABLE
@@ -104,6 +105,11 @@ def read_on_import(env: EnvChanges, seen: Container[str] = ()) -> EnvChanges:
         or name.endswith("PATH")
         or NATIVE_VARIABLES.fullmatch(name)
     }
+
+
+def choice_of_torch(suite: Suite) -> object:
+    """Return a key for the torch that a suite gets. Its variables and its folder can select another."""
+    return frozenset(read_on_import(suite.env).items()), suite.working_directory
 
 
 def under_lease(env: Environment, backend: Backend, lease: Lease) -> dict[str, str]:

@@ -36,6 +36,8 @@ POLL_SECONDS = 0.02
 _TICKET_LIFE_SECONDS = 5
 # A lock file's first line describes the holder. This second one is there until the lease is released.
 _UNRELEASED = re.compile(r"^lease ([0-9a-f]{16})$", re.MULTILINE)
+# When a process on the device was last killed, in Unix time. A driver may need a while to recover from that.
+_KILLED = re.compile(r"^killed ([0-9]{1,12}\.[0-9]{3})$", re.MULTILINE)
 _MAX_TEXT_BYTES = 2**16
 
 
@@ -135,6 +137,14 @@ def unreleased_leases(env: Environment) -> dict[Path, str]:
     return found
 
 
+def _last_kill(text: str) -> float:
+    """Return the time of the last kill that a lock file's text shows, or 0."""
+    if _UNRELEASED.search(text):
+        return time.time()
+    killed = _KILLED.search(text)
+    return float(killed[1]) if killed and float(killed[1]) <= time.time() + 1 else 0.0
+
+
 def holder_of(device: Device, env: Environment = os.environ) -> str:
     """Describe who holds a device. Empty if it is free."""
     directory, survivors = _lock_dir(env), Survivors()
@@ -162,9 +172,23 @@ class Lease:
     id: str = field(default_factory=lambda: os.urandom(8).hex())
     in_container: bool = False  # its gang runs in a container, under that container's own lease
     _users: list[PortBlock] = field(default_factory=list)  # the ports of this lease and its shares
+    _kills: list[float] = field(default_factory=list)  # its shares have the same list
 
     def __post_init__(self) -> None:
-        self._users.append(self.ports)
+        if not any(ports is self.ports for ports in self._users):
+            self._users.append(self.ports)
+
+    @property
+    def is_shared(self) -> bool:
+        return len(self._users) > 1
+
+    @property
+    def killed_at(self) -> float:
+        """When a process on these devices was last killed, under any lease of any job. 0 if none was."""
+        return max(self._kills, default=0.0)
+
+    def note_kill(self, when: float | None = None) -> None:
+        self._kills[:] = [max(self.killed_at, time.time() if when is None else when)]
 
     def share(self) -> "Lease":
         """Return the same hold with other ports, for one more gang. It lasts until each has been released."""
@@ -209,10 +233,11 @@ class Lease:
         if self._users:
             return
         self.claims.close()
+        killed = f"killed {self.killed_at:.3f}\n" if self.killed_at else ""
         while self.locks:
             _, fd = self.locks.popitem()
             with contextlib.suppress(OSError):  # the next holder then looks for survivors, and finds none
-                _rewrite(fd, f"{self.holder}\n")
+                _rewrite(fd, f"{self.holder}\n{killed}")
             os.close(fd)
 
 
@@ -324,6 +349,7 @@ class LeaseQueue:
             on_failure.callback(lease.release)
             for name in dict.fromkeys(names):
                 lease.locks[self._directory / name] = os.dup(free[name])
+                lease.note_kill(_last_kill(_read(free[name])))
                 lease.sign(free[name])
             on_failure.pop_all()
             return lease

@@ -20,6 +20,7 @@ from accelci.execution.suites.replays import merged_result
 from accelci.execution.supervisor import Supervisor
 from accelci.host.scratch import scratch_folder
 from accelci.pytest_plugin.head_start import HeadStart
+from accelci.results import Fault, Outcome
 from accelci.worker.protocol import Item
 from accelci.worker.pytest_side import compat, listing, third_party
 from accelci.worker.pytest_side.replay import adopt_coverage, replay
@@ -35,6 +36,7 @@ def run_session(session: pytest.Session, head_start: HeadStart) -> None:
         compat.make_base_temp(session.config)  # now, or it would clear the ranks' folders later
     unmarked = [each.name for each in described if not each.nproc]
     successors = dict(itertools.pairwise(unmarked))
+    faults: list[Fault] = []
     try:
         request, zygotes = head_start.take()
         if backends.is_virtual(request.backend):
@@ -43,19 +45,28 @@ def run_session(session: pytest.Session, head_start: HeadStart) -> None:
         request.timings = outputs.cached_timings(request.workspace)
         unused = [zygotes]
         for is_marked, batch in itertools.groupby(_running_order(described), key=lambda each: each.nproc > 0):
-            _stop_if_asked(session)
+            _stop_if_asked(session, faults)
             if is_marked:
-                _run_marked(session, request, unused.pop() if unused else None, list(batch), dependencies)
+                faults += _run_marked(
+                    session, request, unused.pop() if unused else None, list(batch), dependencies
+                )
                 continue
             for each in batch:
-                _stop_if_asked(session)
+                _stop_if_asked(session, faults)
                 following = items.get(successors.get(each.name, ""))
                 session.config.hook.pytest_runtest_protocol(item=items[each.name], nextitem=following)
     except UsageError as error:
         pytest.exit(f"accelci: {error}", pytest.ExitCode.USAGE_ERROR)
     except AccelciError as error:
         pytest.exit(f"accelci: {error}", error.exit_code)
-    _stop_if_asked(session)
+    _exit_for(faults)
+    _stop_if_asked(session, faults)
+
+
+def _exit_for(faults: list[Fault]) -> None:
+    if faults:
+        texts = (f"accelci: {fault.cause} {fault.fix}\n{fault.detail}".rstrip() for fault in faults)
+        pytest.exit("\n".join(dict.fromkeys(texts)), ExitCode.INFRASTRUCTURE)
 
 
 def _running_order(items: list[Item]) -> list[Item]:
@@ -67,7 +78,9 @@ def _running_order(items: list[Item]) -> list[Item]:
     return sorted(items, key=lambda item: not item.nproc or order.chain_of(item) in with_unmarked)
 
 
-def _stop_if_asked(session: pytest.Session) -> None:
+def _stop_if_asked(session: pytest.Session, faults: list[Fault]) -> None:
+    if session.shouldfail or session.shouldstop:
+        _exit_for(faults)
     if session.shouldfail:
         raise session.Failed(session.shouldfail)
     if session.shouldstop:
@@ -94,7 +107,8 @@ def _run_marked(
     zygotes: Zygotes | None,
     items: list[Item],
     dependencies: _Dependencies,
-) -> None:
+) -> list[Fault]:
+    """Return the host's faults that have cost some of these tests, if the other tests can go on."""
     with scratch_folder() as logs:
         supervisor = _PytestSupervisor(request, session, items, dict(dependencies.passed), logs)
         result = supervisor.run(zygotes)
@@ -103,13 +117,11 @@ def _run_marked(
         raise KeyboardInterrupt
     if supervisor.signal:
         pytest.exit(f"accelci: got {signal.Signals(supervisor.signal).name}", 128 + supervisor.signal)
-    for fault in result.faults:
-        if fault.fatal:
-            pytest.exit(
-                f"accelci: {fault.cause} {fault.fix}\n{fault.detail}".rstrip(), ExitCode.INFRASTRUCTURE
-            )
+    faults = [fault for fault in result.faults if fault.fatal]
     if result.unaccounted_suites():
+        _exit_for(faults)
         pytest.exit("accelci: the results do not add up to the collected tests.", ExitCode.INFRASTRUCTURE)
+    return faults
 
 
 class _PytestSupervisor(Supervisor):
@@ -143,6 +155,8 @@ class _PytestSupervisor(Supervisor):
         reporter = session.config.pluginmanager.getplugin("terminalreporter")
         match event:
             case CaseFinished() if result := merged_result(event):
+                if event.case.outcome is Outcome.INFRASTRUCTURE and not event.case.attempts:
+                    result.outcome, result.text = "skipped", event.case.reason  # the session still fails
                 replay(session.config, result)
                 if reporter and event.case.is_not_emulated:
                     reporter.write_line(f"accelci: {event.case.name} did not run: {event.case.reason}")

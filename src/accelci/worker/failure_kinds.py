@@ -31,6 +31,8 @@ class Step(str, Enum):
     BUILD = "build"
     COUNT = "count"
     ALLOCATE = "allocate"
+    LIBRARY = "library"  # torch has none for collectives
     COLLECTIVE = "collective"
     CRASH = "crash"
     DEADLINE = "deadline"
+    LOST = "lost"  # accelci's own processes failed, which says nothing about the devices

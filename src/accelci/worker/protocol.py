@@ -201,18 +201,24 @@ class RunScript(Message):
     """Run a file or `-m module` as `python` would."""
 
     argv: list[str]
+    stack: Optional[Stack] = None  # whose devices to synchronise after the last line
 
 
 @dataclass
 class Probe(Message):
-    """Check the devices, and answer with `ProbePassed` or `DeviceFault`."""
+    """Check the devices, one `ProbeStage` at a time."""
 
     stack: Stack
     store: str
     devices: int
     timeout: float
-    allocate: bool
-    collective: bool
+
+
+@dataclass
+class ProbeStage(Message):
+    """Make this check, and answer with `ProbePassed` or `DeviceFault`."""
+
+    step: Optional[Step]  # None: exit
 
 
 @dataclass
@@ -248,6 +254,7 @@ class RunPytest(Message):
     worker: Optional[Worker] = None
     suite_scratch: str = ""  # a folder that all the suite's processes share
     join_group: bool = False  # bind the device and set up the process group
+    has_collectives: bool = True  # otherwise the devices' library is broken, and the group is for the CPU
     isolated: bool = False  # the process runs one test
     serialise_reports: bool = False
     owns_basetemp: bool = True  # otherwise the pytest that started accelci has cleared `--basetemp`
@@ -286,7 +293,9 @@ class NeedsColdStart(Message):
 
 @dataclass
 class ProbePassed(Message):
-    """This rank's device works."""
+    """This rank has passed the stage."""
+
+    used: float = 0.0  # the share of its device's memory, once it has allocated
 
 
 @dataclass

@@ -33,6 +33,8 @@ class Stack(NamedTuple):
     count_obeys_mask: bool = True
     # Where several variables can hold the list in force: those, strongest first.
     lists: tuple[str, ...] = ()
+    # In the extension: the function that asks the driver itself how many devices it sees.
+    drivers_count: str = ""
 
     def hide_all(self) -> dict[str, str | None]:
         return dict(self.hidden_by or ((name, "") for name in self.mask_variables))
@@ -47,7 +49,8 @@ STACKS = {
             "cuda",
             (("nccl", ""),),
             ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
-            hidden_by=(("HIP_VISIBLE_DEVICES", "-1"),),  # some releases read an empty one as unset
+            # Some releases read an empty one as unset, and rocprofiler-sdk aborts if the two disagree.
+            hidden_by=(("HIP_VISIBLE_DEVICES", "-1"), ("CUDA_VISIBLE_DEVICES", "-1")),
             lists=("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
         ),
         Stack(
@@ -57,14 +60,21 @@ STACKS = {
             ("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"),
             hidden_by=(("ZE_AFFINITY_MASK", "9999"),),  # an empty one shows everything
         ),
-        Stack("npu", "npu", (("hccl", ""),), ("ASCEND_RT_VISIBLE_DEVICES",), "torch_npu", False),
+        Stack(
+            "npu",
+            "npu",
+            (("hccl", ""),),
+            ("ASCEND_RT_VISIBLE_DEVICES",),
+            "torch_npu",
+            drivers_count="_C._npu_getDeviceCount",
+        ),
         Stack(
             "mlu",
             "mlu",
             (("cncl", ""),),
             ("MLU_VISIBLE_DEVICES", "CN_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
             "torch_mlu",
-            False,
+            drivers_count="_MLUC._mlu_getDeviceCount",
             lists=("CN_VISIBLE_DEVICES", "MLU_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
         ),
         Stack(

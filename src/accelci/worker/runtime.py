@@ -53,6 +53,13 @@ def device_count(stack: Stack) -> int:
     return count if mask is None else min(count, len(split_mask(mask)))
 
 
+def _drivers_count(stack: Stack, default: int) -> int:
+    """Ask the extension's native code, since its `device_count` reads the mask anew at each call."""
+    native, _, function = stack.drivers_count.partition(".")
+    count = getattr(getattr(sys.modules.get(stack.extension), native, None), function, None)
+    return int(count()) if count else default
+
+
 def check_count(stack: Stack, expected: int) -> None:
     with _step(Step.IMPORT):
         torch = load_torch(stack)
@@ -62,6 +69,10 @@ def check_count(stack: Stack, expected: int) -> None:
         seen = device_count(stack)
     if seen != expected:
         raise HostFault(Step.COUNT if seen else Step.BUILD, f"torch {torch.__version__} sees {seen}")
+    with _step(Step.COUNT):
+        seen = _drivers_count(stack, expected)
+    if seen != expected:
+        raise HostFault(Step.COUNT, f"its driver sees {seen}, although torch counts {expected}")
     if stack.device_type == "cuda" and bool(torch.version.hip) != (stack.name == "rocm"):
         raise HostFault(Step.BUILD, f"torch {torch.__version__} is built for another vendor")
 
@@ -77,6 +88,15 @@ def bind(stack: Stack, index: int) -> Any:
     return device
 
 
+def share_used(stack: Stack) -> float:
+    """Return the share of the current device's memory that any process holds. 0 if torch cannot say."""
+    try:
+        free, total = getattr(load_torch(stack), stack.device_type).mem_get_info()
+        return float(1 - free / total)
+    except (Exception, NotEmulated):  # not every runtime and card has the query
+        return 0.0
+
+
 def collective_name(stack: Stack) -> str:
     """The first of the stack's collective libraries that this torch has."""
     distributed = load_torch(stack).distributed
@@ -86,23 +106,26 @@ def collective_name(stack: Stack) -> str:
                 importlib.import_module(module)
             if distributed.is_available() and distributed.is_backend_available(name):
                 return name
-    raise HostFault(
-        Step.COLLECTIVE, f"this torch has no {' or '.join(name for name, _ in stack.collectives)}"
-    )
+    raise HostFault(Step.LIBRARY, f"this torch has no {' or '.join(name for name, _ in stack.collectives)}")
 
 
-def join_group(stack: Stack, store_path: str, rank: int, size: int, timeout: float) -> None:
+def join_group(
+    stack: Stack, store_path: str, rank: int, size: int, timeout: float, on_devices: bool = True
+) -> None:
+    """Without `on_devices`, the group serves only CPU tensors, and a torch that lacks gloo gets none."""
     with _step(Step.COLLECTIVE):
         distributed = load_torch(stack).distributed
+        if not on_devices and not (distributed.is_available() and distributed.is_gloo_available()):
+            return
         if not distributed.is_initialized():  # a conftest may have done it on import
             distributed.init_process_group(
-                collective_name(stack),
+                collective_name(stack) if on_devices else "cpu:gloo",
                 store=distributed.FileStore(store_path, size),
                 rank=rank,
                 world_size=size,
                 timeout=timedelta(seconds=timeout),
             )
-            if distributed.get_backend() == "gloo":
+            if distributed.get_backend() in ("gloo", "cpu:gloo"):
                 _own_gloo.append(id(default_group()))
         found = distributed.get_rank(), distributed.get_world_size()
     if found != (rank, size):
@@ -115,6 +138,12 @@ def leave_group() -> None:
     """Destroy our own gloo group, whose threads sometimes abort an interpreter that is being unloaded."""
     if _own_gloo and _own_gloo.pop() == id(default_group()):
         sys.modules["torch"].distributed.distributed_c10d.destroy_process_group()
+
+
+def end_group() -> None:
+    """Destroy the default group, if there is one."""
+    if group_counts():
+        sys.modules["torch"].distributed.destroy_process_group()
 
 
 def check_collective(stack: Stack, device: Any) -> None:

@@ -99,7 +99,7 @@ class SimulatedHost:
             "tool": None,
             "holds": [],
             "faults": _FAULTS,
-            "reads_mask": reads_mask or ("import" if backend in _EXTENSIONS else "late"),
+            "reads_mask": reads_mask or ("import" if backend in ("hpu", "musa") else "late"),
             "refuses_fork": refuses_fork,
             "starts_on_import": starts_on_import or backend == "musa",
         }

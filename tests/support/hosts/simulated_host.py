@@ -4,6 +4,7 @@ simulated-host set-health INDEX sick|warning|ok
 simulated-host occupy INDEX FRACTION [PID]
 simulated-host break-tool [exit|hang|garbage]
 simulated-host break-link INDEX INDEX
+simulated-host free-memory
 simulated-host remove INDEX
 """
 
@@ -56,6 +57,10 @@ def hold(index, pid, seconds, fraction=0, path=_HERE):
     """Hold part of a device's memory, or else its collective library, until `seconds` after `pid` ends."""
     entry = {"index": index, "pid": pid, "seconds": seconds, "fraction": fraction}
     _edit(path, lambda state: state["holds"].append(entry))
+
+
+def free_memory():
+    _edit(_HERE, lambda s: s.update(holds=[h for h in s["holds"] if not h["fraction"]]))
 
 
 def release_library(pid):
@@ -128,7 +133,7 @@ def remove(index, path=_HERE):
 
 def main(arguments):
     commands = {"set-health": set_health, "occupy": occupy, "break-tool": break_tool, "remove": remove}
-    commands["break-link"] = break_link
+    commands |= {"break-link": break_link, "free-memory": free_memory}
     if not arguments or arguments[0] not in commands:
         raise SystemExit(__doc__)
     commands[arguments[0]](*arguments[1:])

@@ -23,13 +23,21 @@ def imported():
     global _mask_env, _imported_in
     host, _imported_in = state(), os.getpid()
     if host["reads_mask"] != "late" and _mask_env is None:
-        _mask_env = dict(os.environ)
-    # As native code does. A read through os.environ would keep every host out of the shared start mode.
-    hip, cuda = (os.environ._data.get(b"%s_VISIBLE_DEVICES" % name) for name in (b"HIP", b"CUDA"))
+        _mask_env = _native_masks() if host["reads_mask"] == "import natively" else dict(os.environ)
+    hip, cuda = (_native_masks().get(f"{name}_VISIBLE_DEVICES") for name in ("HIP", "CUDA"))
     if host["backend"] == "rocm" and hip and cuda and hip != cuda:  # as rocprofiler-sdk does
         _go_wrong("crash", "Conflicting visibility between HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES")
     if host["faults"]["hidden_import"] and not peek():
         _go_wrong(host["faults"]["hidden_import"], "no device was found")
+
+
+def _native_masks():
+    """Read the masks as native code does, unseen by whatever watches `os.environ`."""
+    import ctypes
+
+    getenv = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))
+    names = [f"{name}_VISIBLE_DEVICES" for name in ("HIP", "CUDA", "ASCEND_RT", "MLU")]
+    return {name: value.decode() for name in names if (value := getenv(name.encode())) is not None}
 
 
 def _go_wrong(how, message):

@@ -22,6 +22,7 @@ def install(torch):
     _add_device_module(torch, runtime)
     _add_tensors(torch, runtime)
     _add_collective(torch.distributed, runtime.collective)
+    torch.cuda.nccl.version = lambda: (2, 27, 3)  # torch logs it when a collective fails
     if state["backend"] == "hpu" and "LOCAL_RANK" in os.environ:
         runtime.current = int(os.environ["LOCAL_RANK"])
     if state["starts_on_import"]:

@@ -11,6 +11,12 @@ OUT_OF_MEMORY = re.compile(
     r"|Unable to allocate \d|allocation failed|Failed to (\w+ )?[cm]?alloc",
     re.IGNORECASE,
 )
+# What a driver says while it still serves a process that has ended: CANN's EJ0001, and CUDA's exclusive mode.
+DRIVER_BUSY = re.compile(r"Failed to initialize the HCCP process|busy or unavailable")
+# Signs that a failure or a hang is in a collective library.
+COLLECTIVE = re.compile(
+    r"(?i:(?<![a-z])([hmnrx]?ccl|cncl)(?![a-z]))|DistBackendError|No backend type associated|distributed_c10d"
+)
 FILE_EXISTS = re.compile(r"FileExistsError|File exists|already exists")
 # What a process sees when another has made, removed or locked its file.
 FILE_TROUBLE = re.compile(
@@ -40,6 +46,13 @@ def first_cause(attempt: Attempt, pattern: re.Pattern[str]) -> str:
         printed = "".join(part.text for part in attempt.output if part.rank == rank)
         cause = cause if pattern.search(cause) else _last_trouble(printed or first.detail)
     return cause if pattern.search(cause) else ""
+
+
+def mentions(attempt: Attempt, pattern: re.Pattern[str]) -> bool:
+    """Whether a failed attempt's errors, stacks or output match anywhere."""
+    texts = [text for failure in attempt.failures for text in (failure.message, failure.detail)]
+    texts += [part.text for part in attempt.output]
+    return attempt.outcome in FAILING and any(map(pattern.search, texts))
 
 
 def _last_trouble(printed: str) -> str:

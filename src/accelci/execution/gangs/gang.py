@@ -21,6 +21,8 @@ from accelci.worker.emulation import gaps
 from accelci.worker.process.gang_parent import CLEAN_UP_SECONDS
 
 _ANSWER_SECONDS = 3.0
+# pytest exits with 5 if it has no test. After any other code, `atexit` may not have run in every process.
+_ORDERLY_CODES = (0, 5)
 REPORT_IT = "This is a fault in accelci. Please report it, with the traceback."
 
 Answer = TypeVar("Answer", protocol.Stacks, protocol.Ports, protocol.Activity)
@@ -45,6 +47,7 @@ class Gang:
         self._changed = asyncio.Event()
         self._answers: dict[type, deque[asyncio.Future[protocol.Message | None]]] = {}
         self._exits: dict[int, protocol.RankExited | None] = {}  # None once it is among the events
+        self._orderly_exits = 0
         self._is_started = self._is_accounted_for = False
         self._parent = Connection(f"{name} parent", self._from_parent)
         self._ranks = [
@@ -53,6 +56,11 @@ class Gang:
         ]
         self._outputs = [OutputPipe(log.write) for log in logs]
         self._ends: list[Connection | OutputPipe] = [self._parent, *self._ranks, *self._outputs]
+
+    @property
+    def ended_in_order(self) -> bool:
+        """Whether every rank has exited in a way that lets a runtime release its devices."""
+        return self._orderly_exits == self.size
 
     async def start(self, hand_over: Callable[[list[int]], None], spec: protocol.StartGang) -> None:
         """`hand_over` passes the far ends to a zygote: the parent's, then each rank's output and socket."""
@@ -168,6 +176,7 @@ class Gang:
         match message:
             case protocol.RankExited(rank=rank) if rank in range(self.size) and rank not in self._exits:
                 self._exits[rank] = message
+                self._orderly_exits += message.code in _ORDERLY_CODES
                 self._ranks[rank].stop_reading()  # a child that it forked may hold the socket open
                 self._add_exit(rank)
             case protocol.Stacks() | protocol.Ports() | protocol.Activity() if self._answers.get(

@@ -36,6 +36,12 @@ from accelci.worker.site.accelci_watch import WARM_VARIABLE
 _GANG_NUMBERS = itertools.count(1)  # they name folders, which a job's launchers share
 
 
+class ImportFailed(InfrastructureError):
+    """A zygote has ended or hung as it imported torch."""
+
+    has_hung = False
+
+
 class RankVariables(Enum):
     """Which launcher's variables tell a gang's processes apart."""
 
@@ -163,6 +169,8 @@ class Launcher:
                 await gang.stop()
             finally:
                 gang.call_logs.close()
+                if lease and not gang.ended_in_order:
+                    lease.note_kill()
 
     def prepare(self, config: Suite, devices: Sequence[Device]) -> None:
         """Start importing torch for a later gang on these leased devices, if each mask needs a zygote."""
@@ -225,8 +233,8 @@ class Launcher:
                 await asyncio.shield(self._warming[zygote])
             finally:
                 zygote.users -= 1
-            # It may have turned out to read one of the suite's variables.
-            return await self._zygote_for(spec, lease, mode)
+            # It may have turned out to read one of the suite's variables, or the mask.
+            return await self._zygote_for(spec, lease, max(mode, self.mode))
         if zygote.driver_started:  # on import, so no fork of it can use a device
             self.fall_back_to(StartMode.COLD)
             return await self._zygote_for(spec, lease, StartMode.COLD)
@@ -237,15 +245,17 @@ class Launcher:
         try:
             ready = await asyncio.wait_for(first_message(zygote.requests), self.timeout)
         except asyncio.TimeoutError:
-            raise InfrastructureError(
+            error = ImportFailed(
                 f"{self.python} did not finish importing torch in {self.timeout:g} s.",
                 "Check the driver and the file system, or raise ACCELCI_PREFLIGHT_TIMEOUT.",
-            ) from None
+            )
+            error.has_hung = True
+            raise error from None
         self._import_seconds = self._import_seconds or now() - start
         log.debug("from a zygote: %r", ready)
         if not isinstance(ready, ZygoteReady):
             said = zygote.last_output() or ready or "no output"
-            raise InfrastructureError(
+            raise ImportFailed(
                 f"{self.python} ended while it was importing torch: {said}",
                 "It must be Python 3.9 or newer, and able to run `import torch`.",
             )

@@ -81,6 +81,11 @@ class GangKind(NamedTuple):
         return self.role is Role.PYTEST_RANKS and not self.own_group
 
     @property
+    def needs_collectives(self) -> bool:
+        """Whether accelci starts several ranks that are meant to talk to each other."""
+        return self.processes > 1 and not self.as_workers
+
+    @property
     def collects_as(self) -> "GangKind":
         """The kind that stands for all which find the same tests."""
         return GangKind(self.suite, Role.PYTEST_SINGLE if self.as_workers else self.role, self.nproc)

@@ -113,8 +113,10 @@ class ResultRecorder:
         self.result.collected = {**(self.result.collected or {}), suite: collected}
 
     def fault(self, fault: Fault) -> None:
-        if fault not in self.result.faults:
-            self.result.faults.append(fault)
+        """Record a fault once. One that had been worked around can become fatal."""
+        faults = self.result.faults
+        if fault not in faults and replace(fault, fatal=True) not in faults:
+            faults[:] = [*(each for each in faults if replace(each, fatal=True) != fault), fault]
             self.emit(FaultFound(fault))
 
     def _within_budget(self, attempt: Attempt) -> Attempt:

@@ -106,6 +106,8 @@ class SuiteCollection:
     def replan(self, widest: int | None = None, needs_peers: bool = False) -> list[Found]:
         plan = self._plan
         self._plan = plan._replace(widest=widest or plan.widest, needs_peers=needs_peers or plan.needs_peers)
+        if widest:  # their unmarked tests may have been left to a collection that can no longer be made
+            self._unplaced = list(self._views)
         return list(self._place())
 
     def is_speculative(self, kind: GangKind) -> bool:
@@ -263,8 +265,11 @@ class SuiteCollection:
                 self._only_on_ranks.setdefault(item.name, finder.nproc)
             return
         for number, count in enumerate(counts):
-            # No gang collects at a width that the target lacks, so any finder speaks for that.
-            if count > self._job.limit or (finder.role, finder.nproc) == (Role.PYTEST_SINGLE, count):
+            # No gang collects at a width that the target or the host lacks, so any finder speaks for that.
+            if count > min(self._job.limit, self._plan.widest) or (finder.role, finder.nproc) == (
+                Role.PYTEST_SINGLE,
+                count,
+            ):
                 self._unmarked.add(item.name)
                 kind = self._as_run(GangKind(self._suite, Role.PYTEST_SINGLE, count, item.fresh))
                 yield from self._admit(item, kind, number * _POSITIONS_PER_WIDTH)

@@ -150,6 +150,7 @@ class Scheduler(Generic[K, W]):
         self.capacity = capacity
         self.seats: list[Seat[K, W]] = []
         self.new_mask_seconds = 0.0  # that a gang on other devices adds to its lane's start
+        self.postponed: set[int] = set()  # the widths that the host has no devices for yet
         self._holds: list[Hold[K, W]] = []
         self._cores = cores
         self._has_long_work = False  # beside which a needless start is cheap
@@ -285,6 +286,8 @@ class Scheduler(Generic[K, W]):
         return None
 
     def _wants_gang(self, lane: Lane[K, W], now: float, resident: Seat[K, W] | None) -> bool:
+        if lane.width in self.postponed:
+            return False
         if lane.turns and any(seat.lane.turns & lane.turns for seat in self.seats if seat is not resident):
             return False
         others = (seat for seat in self.seats if seat is not resident)

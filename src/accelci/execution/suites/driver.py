@@ -7,19 +7,21 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
 from accelci.backends.masks import device_ids
+from accelci.errors import InfrastructureError
 from accelci.events import StillRunning
-from accelci.execution.diagnosis.causes import OUT_OF_MEMORY
+from accelci.execution.diagnosis.causes import DRIVER_BUSY, OUT_OF_MEMORY, first_cause, mentions
 from accelci.execution.diagnosis.crashes import explain_crashes
 from accelci.execution.diagnosis.tracking import MergedOutcome, Tracker
 from accelci.execution.dispatcher import Dispatcher
 from accelci.execution.gangs.gang import Gang
 from accelci.execution.gangs.launcher import GangSpec, Launcher, RankVariables
-from accelci.execution.gangs.preflight import Preflight, check_disks
+from accelci.execution.gangs.preflight import DeviceUnfit, NoTorch, Preflight, check_disks
 from accelci.execution.model.work import Role, Test
-from accelci.execution.state import Grant
+from accelci.execution.state import AttemptEnded, Grant
 from accelci.execution.suites.collective_watch import CollectiveWatch
 from accelci.execution.suites.watching import attempt_of
 from accelci.execution.waiting import now
+from accelci.host.links import CollectivesBroken
 from accelci.results import FAILING, Attempt
 
 _SLOW_SECONDS = 60.0
@@ -46,6 +48,7 @@ class Driver(ABC):
         self._launcher = launcher
         self._preflight = preflight
         self._disks = disks
+        self.is_clear_of_leftovers = False  # a probe has just waited for memory, or a test has run since
 
     @abstractmethod
     async def run(self) -> None:
@@ -112,12 +115,36 @@ class Driver(ABC):
         own_port = self.grant.lease.ports.master
         return self._dispatcher.fixed_ports.mark_conflict(self._kind, own_port, name, attempt)
 
-    async def _recheck_devices(self, attempt: Attempt) -> None:
-        """Call once the gang has stopped, while the lease is still held."""
+    def _may_have_met_leftovers(self, attempt: Attempt) -> bool:
+        """Whether a failure may be for what the driver still held of an earlier process."""
+        if self._preflight.is_virtual or attempt.conflict:
+            return False
+        return self._may_have_met_held_memory(attempt) or mentions(attempt, DRIVER_BUSY)
+
+    def _may_have_met_held_memory(self, attempt: Attempt) -> bool:
+        is_unsure = not (self.is_clear_of_leftovers or attempt.conflict)
+        return is_unsure and bool(first_cause(attempt, OUT_OF_MEMORY))
+
+    async def _rechecked(self, ended: AttemptEnded) -> AttemptEnded:
+        """Probe the devices after a failure. Call once the gang has stopped, with the lease still held."""
+        attempt, grant, dispatcher, start = ended.attempt, self.grant, self._dispatcher, now()
         if attempt.outcome not in FAILING:
-            return
-        start = now()
-        bad = await self._preflight.recheck(self.grant.lease, self._suite.config)
-        if self._dispatcher.was_shared(self.grant, start):  # so the other tests may have filled them
-            bad = [(device, reason) for device, reason in bad if not OUT_OF_MEMORY.search(reason)]
-        self._dispatcher.devices_failed(bad)
+            return ended
+        try:
+            await self._preflight.recheck(grant.lease, self._suite.config, grant.has_collectives)
+        except DeviceUnfit as unfit:
+            is_shared = dispatcher.was_shared(grant, start)  # so the other tests may have filled them
+            dispatcher.devices_failed(
+                (device, why)
+                for device, why in unfit.devices
+                if not (is_shared and OUT_OF_MEMORY.search(why))
+            )
+        except CollectivesBroken as broken:
+            if not dispatcher.was_shared(grant, start):
+                dispatcher.collectives_failed(grant, broken)
+        except NoTorch:
+            pass  # the job has noted that before the command ran
+        except InfrastructureError as error:  # the test may have done that to its own environment
+            dispatcher.note(f"The devices were not tried again after a failure. {error.cause}", error.fix)
+        self._preflight.recovery.frees_late |= self._may_have_met_held_memory(attempt)
+        return ended._replace(met_leftovers=self._may_have_met_leftovers(attempt))

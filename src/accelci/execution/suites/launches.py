@@ -62,7 +62,7 @@ class _LaunchDriver(Driver):
                     )
                     ended = ended._replace(attempt=attempt, parts=parts)
                 await self._keep_artifacts()
-                await self._recheck_devices(ended.attempt)
+                ended = await self._rechecked(ended)
             finally:
                 dispatcher.attempt_ended(self.grant, ended)
 
@@ -103,7 +103,7 @@ class ScriptDriver(_LaunchDriver):
         return super()._spec()._replace(script=tuple(self._suite.arguments))
 
     def _begin(self, gang: Gang) -> None:
-        gang.send(RunScript(self._suite.arguments))
+        gang.send(RunScript(self._suite.arguments, self._launcher.stack))
 
 
 class ShellDriver(_LaunchDriver):

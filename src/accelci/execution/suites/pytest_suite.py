@@ -58,6 +58,7 @@ class PytestDriver(Driver):
             worker=self.grant.worker,
             suite_scratch=str(launcher.scratch / f"pytest-{suite.name}"),
             join_group=kind.joins_group,
+            has_collectives=self.grant.has_collectives,
             isolated=suite.config.isolate == "test",
             serialise_reports=suite.for_pytest,
             owns_basetemp=not suite.for_pytest,
@@ -136,7 +137,9 @@ class PytestDriver(Driver):
     async def _blame_tests_or_host(self, rank: int, fault: protocol.DeviceFault, start: float) -> None:
         """The rank had imported the tests by then, so the host is at fault only if it fails without them."""
         await self._gang.stop()
-        await self._preflight.prove(self.grant.lease, self._suite.config, allocate=True, collective=True)
+        await self._preflight.prove(
+            self.grant.lease, self._suite.config, allocate=True, collective=self.grant.has_collectives
+        )
         message = f"cannot use its device once the tests are imported ({fault.step.value}): {fault.detail}"
         merged = MergedOutcome(Outcome.FAILED, (Failure(ranks=(rank,), message=message),))
         # The device may have recovered just before that proof, so only a repeat blames the tests.
@@ -185,7 +188,9 @@ class PytestDriver(Driver):
             attempt.conflict = Conflict.MEMORY
         elif dispatcher.may_be_file_conflict(self.grant, attempt, test, tracker.open_scope):
             attempt.conflict = Conflict.FILE
-        must_run_again = is_port_conflict(attempt) or attempt.conflict
+        must_run_again = (
+            is_port_conflict(attempt) or attempt.conflict or self._may_have_met_leftovers(attempt)
+        )
         is_usable = tracker.over and not (tracker.must_replace_gang or must_run_again)
         ended = AttemptEnded(test, attempt, merged.reason, merged.reports, merged.forbids_retry, is_usable)
         ended = ended._replace(changed=tracker.changed, open_scope=tracker.open_scope)
@@ -193,6 +198,7 @@ class PytestDriver(Driver):
             dispatcher.attempt_ended(self.grant, ended)
         else:
             await self._retire(ended, tracker)
+        self.is_clear_of_leftovers = True
         return is_usable
 
     async def _judge_calls(self, merged: MergedOutcome, tracker: AttemptTracker) -> MergedOutcome:
@@ -255,7 +261,7 @@ class PytestDriver(Driver):
             await self._gang.stop()
             if ended.attempt.outcome is Outcome.NOT_RUN:
                 self._gang.take_gaps()  # slower ranks have met the test's gap too
-            await self._recheck_devices(ended.attempt)
+            ended = await self._rechecked(ended)
         finally:
             dispatcher.attempt_ended(self.grant, ended)
         self._report_shutdown(shutdown)

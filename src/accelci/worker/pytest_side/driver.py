@@ -178,7 +178,12 @@ class Driver:
             runtime.check_count(task.stack, self._local_size)
             runtime.bind(task.stack, self._local_rank)
             runtime.join_group(
-                task.stack, f"{task.scratch}/store", self._rank, self._size, task.group_timeout
+                task.stack,
+                f"{task.scratch}/store",
+                self._rank,
+                self._size,
+                task.group_timeout,
+                task.has_collectives,
             )
 
     def _describe_collection(self, items: dict[str, pytest.Item]) -> protocol.Collection:

@@ -16,11 +16,12 @@ from accelci.worker.codec import ProtocolError
 from accelci.worker.failure_kinds import FailureKind
 from accelci.worker.pytest_side import compat, third_party
 from accelci.worker.pytest_side.argv import OwnArgv
-from accelci.worker.pytest_side.clean_end import Devices, Garbage
+from accelci.worker.pytest_side.clean_end import Garbage
 from accelci.worker.pytest_side.reports import describe_failure, describe_report
 from accelci.worker.pytest_side.settings import Settings
 from accelci.worker.pytest_side.teardown import Teardown
-from accelci.worker.unpatched import Real, print_error
+from accelci.worker.started_devices import Devices, late_error
+from accelci.worker.unpatched import print_error
 
 _MAX_UNSENT_REPORTS = 100
 
@@ -119,9 +120,7 @@ class TestLoop:
             except Exception as error:
                 # After a device-side assert, every later call in the process fails too.
                 if not running.has_failed:
-                    summary, _, detail = f"{type(error).__name__}: {error}".partition("\n")
-                    message = f"its device failed after the test had returned: {summary}"
-                    failure = protocol.Error(FailureKind.ERROR, Real.monotonic(), message, detail)
+                    failure = late_error(error, "the test had returned")
                     running.unsent.append(
                         protocol.Report(protocol.ReportOutcome.FAILED, "teardown", error=failure)
                     )

@@ -6,21 +6,28 @@ import os
 
 from accelci.worker import runtime
 from accelci.worker.channel import Channel
-from accelci.worker.protocol import DeviceFault, Probe, ProbePassed
+from accelci.worker.failure_kinds import Step
+from accelci.worker.protocol import DeviceFault, Probe, ProbePassed, ProbeStage
 
 
 def run(task: Probe, channel: Channel) -> int:
-    rank = int(os.environ["RANK"])
-    try:
-        runtime.check_count(task.stack, task.devices)
-        if task.allocate:
-            device = runtime.bind(task.stack, rank)
-            if task.collective:
+    """Exit only when told to, since leaving first would break the connection under a slower rank."""
+    rank, device = int(os.environ["RANK"]), None
+    while isinstance(stage := channel.receive(), ProbeStage) and stage.step:
+        used = 0.0
+        try:
+            if stage.step is Step.COUNT:
+                runtime.check_count(task.stack, task.devices)
+            elif stage.step is Step.ALLOCATE:
+                device = runtime.bind(task.stack, rank)
+                used = runtime.share_used(task.stack)
+            else:
+                runtime.collective_name(task.stack)
                 runtime.join_group(task.stack, task.store, rank, task.devices, task.timeout)
                 runtime.check_collective(task.stack, device)
-    except runtime.HostFault as fault:
-        channel.send(DeviceFault(fault.step, str(fault)))
-        return 1
-    channel.send(ProbePassed())
-    channel.receive()  # leaving first would break the connection under a slower rank
+        except runtime.HostFault as fault:
+            channel.send(DeviceFault(fault.step, str(fault)))
+        else:
+            channel.send(ProbePassed(used))
+    runtime.end_group()
     return 0

@@ -16,6 +16,7 @@ from accelci.worker.process import main_program
 from accelci.worker.process.becoming import after_import
 from accelci.worker.protocol import Error, Raised, RunScript
 from accelci.worker.registry import AGENT_STORE_VARIABLE
+from accelci.worker.started_devices import Devices, late_error
 from accelci.worker.unpatched import Real
 
 
@@ -25,6 +26,7 @@ class _NotFound(Exception):
 
 def run(task: RunScript, channel: Channel) -> int:
     faulthandler.enable()
+    devices = Devices(task.stack) if task.stack else None
     if os.environ.get(AGENT_STORE_VARIABLE) == "True":
         after_import(
             "torch.distributed.rendezvous", functools.partial(_keep_port, int(os.environ["MASTER_PORT"]))
@@ -35,7 +37,14 @@ def run(task: RunScript, channel: Channel) -> int:
         channel.send(Raised(Error(FailureKind.NOT_STARTED, Real.monotonic(), str(error))))
         return 1
     except BaseException as error:
-        return uncaught.exit_code_of(error, channel)
+        if code := uncaught.exit_code_of(error, channel):
+            return code
+    try:
+        if devices and devices.any_started:
+            devices.synchronise()
+    except Exception as error:
+        channel.send(Raised(late_error(error, "the script had ended")))
+        return 1
     return 0
 
 
