@@ -57,7 +57,7 @@ def prepare(config_path: Path, step: str, scope: str, job: str) -> None:
             "folder": tempfile.mkdtemp(prefix="accelci-", dir=os.environ.get("RUNNER_TEMP")),
             "artifact": artifacts.get(step, ""),
             "pattern": names.evidence_pattern,
-            "files": f"{names.name}-files-{job}-{attempt}" if step == "run" else "",
+            "files": names.files_artifact(job, attempt) if step == "run" else "",
             "html": names.html_artifact(attempt),
         }
     )

@@ -40,6 +40,10 @@ class Names:
     def merged_artifact(self, attempt: int) -> str:
         return f"{self.name}.merged.all.{attempt}"
 
+    def files_artifact(self, job: str, attempt: int) -> str:
+        """The one for a job's `artifacts`, which may be large, and which no report reads."""
+        return f"{self.name}-files-{job}-{attempt}"
+
     def html_artifact(self, attempt: int) -> str:
         return f"{self.name}-html-report-{attempt}"
 

@@ -184,6 +184,7 @@ class GitHub:
                 return Reply(403, {"message": "Artifact storage quota has been hit."})
             if method == "PUT":
                 self.upload(int(number), name[0], data, query["overwrite"] == "true")
+                return Reply(200, next(each for each in reversed(self.artifacts) if each["name"] == name[0]))
             stored = self.run_artifacts(int(number))
             return Reply(200, stored[name[0]] if name else list(stored))
 

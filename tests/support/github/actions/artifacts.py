@@ -30,7 +30,8 @@ def upload():
             archive.write(root / name, name)
     if names:
         url = f"{STORE}/{quote(NAME)}?overwrite={os.environ['STAND_IN_OVERWRITE']}"
-        urlopen(Request(url, data.getvalue(), method="PUT")).close()
+        with urlopen(Request(url, data.getvalue(), method="PUT")) as reply:
+            Path(os.environ["GITHUB_OUTPUT"]).write_text(f"artifact-id={json.load(reply)['id']}\n")
 
 
 def download():
