@@ -25,33 +25,40 @@ _BELOW = ("", *(f"{_pattern(separator)}*" for separator in SEPARATORS))
 class KnownFailures:
     """One job's entries. Each names a test, or the folder, file, class or function that holds it."""
 
-    def __init__(self, place: str = "", entries: Sequence[str] | Mapping[str, str] = ()) -> None:
+    def __init__(
+        self, place: str = "", entries: Sequence[str] | Mapping[str, str] = (), marks_passes: bool = True
+    ) -> None:
         whys = entries if isinstance(entries, Mapping) else dict.fromkeys(entries, "")
         reasons = {entry: f"known failure on {place}" + f": {why}" * bool(why) for entry, why in whys.items()}
         # A new backend lists thousands, so most must be ruled out by their longest plain part.
         self._entries = [
-            (max(plain_scope(entry).split("*"), key=len), _pattern(plain_scope(entry)), reason)
+            (max(plain_scope(entry).split("*"), key=len), _pattern(plain_scope(entry)), reason, marks_passes)
             for entry, reason in reasons.items()
         ]
 
     @classmethod
-    def of(cls, config: Config, target: str, backend: str) -> "KnownFailures":
-        """The target's own entries, and then its backend's."""
-        known = cls(target, config.known_failures.get(TARGET_PREFIX + target, ()))
-        known._entries += cls(backend, config.known_failures.get(backend, ()))._entries
+    def of(cls, config: Config, target: str, backend: str, emulated: bool = False) -> "KnownFailures":
+        """The target's own entries, and then its backend's. An emulated pass outdates none for hardware."""
+        is_as_configured = target in config.targets and config.targets[target].emulate == emulated
+        known = cls(target, config.known_failures.get(TARGET_PREFIX + target, ()), is_as_configured)
+        known._entries += cls(backend, config.known_failures.get(backend, ()), not emulated)._entries
         return known
 
     def reason_for(self, name: str) -> str:
         """Return what to say about a listed test; empty if it is not listed."""
-        for longest_part, pattern, reason in self._entries:
+        return self._look_up(name)[0]
+
+    def _look_up(self, name: str) -> tuple[str, bool]:
+        for longest_part, pattern, reason, marks_passes in self._entries:
             if longest_part in name and any(fnmatchcase(name, pattern + rest) for rest in _BELOW):
-                return reason
-        return ""
+                return reason, marks_passes
+        return "", False
 
     def judge(self, case: Case) -> Case:
         """Turn a listed test's own failure into an expected one, and mark its pass for the report."""
-        if case.kind not in _EXCUSABLE_CASES or not (reason := self.reason_for(case.name)):
+        reason, marks_passes = self._look_up(case.name)
+        if case.kind not in _EXCUSABLE_CASES or not reason:
             return case
         if case.outcome in FAILING and not any(failure.kind in _NEVER_EXCUSED for failure in case.failures):
             return replace(case, outcome=Outcome.XFAILED, reason=reason, known_failure=True)
-        return replace(case, known_failure=True) if case.outcome is Outcome.PASSED else case
+        return replace(case, known_failure=True) if case.outcome is Outcome.PASSED and marks_passes else case

@@ -75,6 +75,15 @@ def test_a_job_has_the_known_failures_of_its_target_and_its_backend():
     assert known["H100"].reason_for("c") == "known failure on H100: new"
 
 
+def test_an_emulated_pass_outdates_only_an_emulated_targets_own_entry():
+    loaded = config("known-failures: {npu: [a], free: [b], h100: [b]}")
+    free, hardware = (KnownFailures.of(loaded, name, "npu", emulated=True) for name in ("free", "H100"))
+
+    assert [free.judge(passed(name)).known_failure for name in "ab"] == [False, True]
+    assert [hardware.judge(passed(name)).known_failure for name in "ab"] == [False, False]
+    assert all(known.judge(failed(name)).known_failure for known in (free, hardware) for name in "ab")
+
+
 def test_a_real_run_follows_its_targets_own_suites_and_known_failures(project):
     (project.path / "test_big.py").write_text("def test_big(): pass")
     (project.path / "accelci.yml").write_text("""
@@ -162,10 +171,13 @@ def test_a_manual_run_picks_targets_and_suites(github, repository):
         ({"targets": "*"}, "There is no target '*'."),
         ({"targets": "cpu", "suites": "big ranks"}, "No target of this run can run the suite 'big'."),
         ({"targets": "cpu, cuda", "suites": "big"}, "The target 'cpu' can run no suite of this run."),
+        ({"targets": "npu"}, "This run names only work for optional targets."),
     ],
 )
 def test_a_manual_run_never_passes_without_what_it_names(repository, inputs, message):
-    run = repository(suites="big: {pytest: big, targets: cuda}").run(events.manual(inputs=inputs))
+    repo = repository(suites="big: {pytest: big, targets: cuda}", npu="required: false")
+
+    run = repo.run(events.manual(inputs=inputs))
 
     assert (run.targets, run.verdict, message in run.planned.output) == ([], 1, True)
 

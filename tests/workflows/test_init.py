@@ -19,6 +19,10 @@ PINNED = f"example/accelci@{'ab12' * 10}"
 EVERYTHING = """
 branches: ["release/**", "on"]
 schedule: "0 3 * * *"
+tags: "v*"
+when: {drafts: false}
+failure-issue: {labels: [ci, "needs: triage"], assignees: octocat}
+retention-days: 3
 secrets: HF_TOKEN
 control-runs-on: [self-hosted, linux]
 install: {index-url: "https://mirror.example/simple"}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 
 from accelci.config.model import Config
 from accelci.errors import UsageError, suggest
+from accelci.plan.model import Plan
 from accelci.plan.select import SWITCH, Facts, work
 
 
@@ -22,13 +23,16 @@ def picked(text: str, known: Collection[str], kind: str) -> frozenset[str]:
     return frozenset(name if name in known else spellings[name.lower()] for name in listed(text))
 
 
-def check_picks(config: Config, facts: Facts) -> None:
+def check_picks(config: Config, facts: Facts, plan: Plan) -> None:
     """Refuse a manual run that would pass without something that it names."""
     selected = work(config, facts) if facts.only or facts.only_suites else {}
     for suite in sorted(facts.only_suites.difference(*selected.values())):
         raise UsageError(f"No target of this run can run the suite '{suite}'.", "Name a target that can.")
     for target in sorted(facts.only.difference(map(str.lower, selected))):
         raise UsageError(f"The target '{target}' can run no suite of this run.", "Name a suite that fits it.")
+    if selected and not any(plan.covers(config.targets[name].required) for name in selected):
+        other = "optional" if plan.scope == "required" else "required"
+        raise UsageError(f"This run names only work for {other} targets.", "Start their workflow instead.")
 
 
 def picked_cron(text: str, config: Config) -> str:

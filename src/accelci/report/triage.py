@@ -84,8 +84,7 @@ def triage(report: Report) -> Triage:
         compared=compared,
         flaky=piles["flaky"],
         fixed=piles["fixed"],
-        # The list is of what fails on hardware.
-        unexpected_passes=[hit for hit in piles["unexpected"] if not hit.job.emulated],
+        unexpected_passes=piles["unexpected"],
         known_failures=piles["known"],
         not_emulated=[hit for hit in piles["idle"] if hit.case.is_not_emulated],
         nowhere=_nowhere(report, piles["idle"]),

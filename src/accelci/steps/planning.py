@@ -142,7 +142,7 @@ class Planner:
         self._check_base()
         self._check_steps()
         facts = self._facts(supposing)
-        check_picks(self._config, facts)
+        check_picks(self._config, facts, plan)
         plan.part = part_of(self._config, facts)
         if plan.event == "schedule":
             plan.scheduled = scheduled_work(self._config, facts.cron)

@@ -1,4 +1,6 @@
+import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,5 +23,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 def waits(monkeypatch):
     """The sleeps that the code asks for, which are not taken."""
     asked = []
+    # `subprocess` sleeps while it waits for git to exit, more often on a loaded machine.
+    monkeypatch.setattr(subprocess, "time", SimpleNamespace(**vars(time)))
     monkeypatch.setattr(time, "sleep", asked.append)
     return asked

@@ -233,5 +233,5 @@ def make_request(
         timings=timings,
         definitions={run.name: digests[run.name] for run in runs},
         selection=selection,
-        known_failures=KnownFailures.of(config, name, target.backend),
+        known_failures=KnownFailures.of(config, name, target.backend, backends.is_emulated(backend)),
     )
