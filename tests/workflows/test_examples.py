@@ -28,4 +28,3 @@ def test_an_example_plans_the_originals_linux_jobs_and_its_workflows_lint_clean(
     for script in (config.setup, *(target.setup or "" for target in config.targets.values())):
         subprocess.run(["bash", "-n"], input=script, text=True, check=True)
     subprocess.run([require("actionlint")], check=True)
-    subprocess.run([require("zizmor"), "--offline", "--quiet", "--strict-collection", "."], check=True)

@@ -231,3 +231,37 @@ def test_a_cancelled_step_leaves_no_green_result(in_empty_folder):
     accelci("action", "finish", "--job", job, "--steps", "cancelled before Fetch", "--out", "out")
     done = accelci("report", "out", "--no-plan")
     assert (done.exit_code, "Did not finish on cpu" in done.output) == (1, True)
+
+
+ON_THE_REAL_RUNNER = """
+    lint: {enabled: false}
+    setup: test "$CLOUD_TOKEN" = short-lived
+    steps:
+      before: {run: echo CLOUD_TOKEN=short-lived >> "$GITHUB_ENV"}
+      after:
+        - {name: Skipped, run: exit 1}
+        - {name: Upload, if: "${{ failure() }}", run: exit 1}
+    targets:
+      cpu: {runs-on: ubuntu-latest, devices: 1}
+    suites:
+      green: {run: 'test -z "$CLOUD_TOKEN"', nproc: 1}
+      red: {run: exit 1, nproc: 1}
+"""
+
+
+def test_under_githubs_runner_a_failed_step_joins_the_results_of_failed_tests(github, project, real_runner):
+    project.write("accelci.yml", ON_THE_REAL_RUNNER)
+    real_runner.init()
+
+    run = real_runner.start(events.push_to_pull(github)).execute()
+
+    assert run.results == {
+        "plan": "success",
+        "cpu": "failure",
+        "report": "success",
+        "accelci gate": "failure",
+    }
+    (comment,) = github.bot_comments()
+    assert "2 failed, 1 passed" in comment
+    assert "steps.after: Upload" in comment
+    assert "Skipped" not in comment
