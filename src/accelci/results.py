@@ -20,6 +20,9 @@ RESULTS_FILE = "results.json"
 ARTIFACTS_FOLDER = "accelci-artifacts"
 ARTIFACTS_INDEX = "(accelci index).tsv"  # no suite can have this name
 SETUP_NAME = "(setup)"  # of a case, and of the suite that the config's own `setup` is listed under
+# Every log starts with this, which is how a later run knows that it may remove the file.
+LOG_MARK = b"=== accelci log: "
+LOG_HEADING = "=== "  # followed by a test's name, on the line before that test's output
 MAX_RESULTS_BYTES = 256 * 2**20
 _CHECKSUMS = 2**48  # exact in any JSON reader
 _Number = Annotated[int, Meta(ge=0, le=2**62)]

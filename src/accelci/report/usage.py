@@ -8,6 +8,13 @@ from accelci.report.triage import Hit
 from accelci.report.verdict import Report
 from accelci.results import JobResult
 
+COLUMNS = ("Target", "Jobs", "Longest job", "Device-minutes", "In tests", "Share in tests")
+EXPLANATION = (
+    "Device-minutes are each job's duration multiplied by the number of devices that it could use. "
+    '"In tests" counts those during which a device ran at least one test. '
+    "The rest went on setup, on starting processes, and on waiting for other tests."
+)
+
 
 class Usage(NamedTuple):
     """One target's device time."""

@@ -27,7 +27,7 @@ ICONS = {
     JobStatus.OFF: "⏸️",
     JobStatus.UNSELECTED: "⏭️",
 }
-_OUTCOMES = {
+OUTCOME_WORDS = {
     Outcome.FAILED: "failed",
     Outcome.TIMED_OUT: "timed out",
     Outcome.INFRASTRUCTURE: "lost to the host",
@@ -45,7 +45,9 @@ def count(number: int, noun: str, plural: str = "") -> str:
 
 
 def totals(counts: Counter[Outcome]) -> str:
-    return ", ".join(f"{counts[outcome]:,} {word}" for outcome, word in _OUTCOMES.items() if counts[outcome])
+    return ", ".join(
+        f"{counts[outcome]:,} {word}" for outcome, word in OUTCOME_WORDS.items() if counts[outcome]
+    )
 
 
 def duration(seconds: float) -> str:

@@ -12,10 +12,8 @@ from typing import IO
 
 from accelci.execution.diagnosis.crashes import without_machinery
 from accelci.files import retry_if_removed
-from accelci.results import Output
+from accelci.results import LOG_HEADING, LOG_MARK, Output
 
-# Every log starts with this, which is how a later run knows that it may remove the file.
-LOG_MARK = b"=== accelci log: "
 _HEAD_BYTES = 16 * 2**20  # of each log
 _TAIL_BYTES = 64 * 2**10
 _RUN_BYTES = 512 * 2**20  # of all heads together
@@ -73,7 +71,7 @@ class RankLog:
 
     def begin(self, test: str) -> None:
         """Start a new excerpt. The test gets a heading in the log if it prints anything."""
-        self._heading = f"\n=== {test}\n".encode(errors="replace")
+        self._heading = f"\n{LOG_HEADING}{test}\n".encode(errors="replace")
         self._recent = b""
 
     def write(self, data: bytes) -> None:

@@ -13,11 +13,11 @@ from pathlib import Path
 import msgspec
 
 from accelci.errors import UsageError, os_fault
-from accelci.execution.gangs.logs import LOG_MARK
 from accelci.files import draft_of, retry_if_removed
 from accelci.results import (
     ARTIFACTS_FOLDER,
     ARTIFACTS_INDEX,
+    LOG_MARK,
     MAX_RESULTS_BYTES,
     RESULTS_FILE,
     Fault,
