@@ -66,3 +66,11 @@ def test_an_answer_that_cannot_be_read_fails_the_listing(project):
     checks = thorough(project, "--check", "devices")
     assert (checks.code, checks.having("failed")) == (3, ["devices"])
     assert "cannot read" in checks.said["devices"]
+
+
+def test_a_broken_link_fails_only_the_collectives(project):
+    simulate(project, "cuda", 2).misbehave(bad_links=[[0, 1]])
+    checks = thorough(project, "--check", "collectives", "--check", "stacks", "--check", "deadlock")
+    assert (checks.code, checks.having("failed")) == (3, ["collectives"])
+    assert "peer access failed" in checks.said["collectives"]
+    assert (checks.status["stacks"], checks.status["deadlock"]) == ("ok", "skipped")

@@ -28,8 +28,8 @@ def test_it_passes_on_an_emulated_host_and_says_that_it_is_one(project):
     assert json.loads((project.path / "report.json").read_text())["emulated"] is True
 
 
-def test_it_passes_on_a_simulated_host_that_frees_late(project):
-    simulate(project, "cuda", 3).misbehave(frees_late=1)
+def test_it_passes_on_a_simulated_host_that_lingers_and_frees_late(project):
+    simulate(project, "cuda", 3).misbehave(frees_late=1, lingers=1)
     checks = thorough(project, "--report", "report.json")
     assert (checks.code, checks.having("skipped")) == (0, ["container"])
     assert "by UUID" in checks.said["order"]

@@ -148,6 +148,8 @@ class Examination:
         shares = request.env == self.env and not request.image and not request.setup
         job = _Job(request, self._listen, self.new_folder(), lambda result: None)
         job.task, job.folder = work, self.folder
+        if shares and self.listed:  # the preflight finds a device that has gone bad since
+            job.listed = self.listed.devices
         result = job.run(self._warm() if shares else None, keep_zygotes=True)
         if job.session:
             self._remember(job.session.host.devices)

@@ -17,6 +17,7 @@ from accelci.execution.diagnosis.phases import ExitTracker
 from accelci.execution.executor import Executor
 from accelci.execution.gangs.gang import Gang
 from accelci.execution.gangs.launcher import GangSpec, RankVariables
+from accelci.execution.gangs.preflight import DeviceUnfit
 from accelci.execution.gangs.zygotes import StartMode
 from accelci.execution.suites.watching import listen, outcome_of
 from accelci.execution.waiting import now
@@ -94,6 +95,7 @@ class Session:
         self.launcher = executor.launcher
         self.run_suites = run_suites
         self.place = Suite(working_directory=str(folder))
+        self._preflight = executor.preflight
         self._queue = executor.lease_queue
         self._folder = folder
 
@@ -108,6 +110,17 @@ class Session:
             yield lease
         finally:
             lease.release()
+
+    @contextlib.asynccontextmanager
+    async def proven_lease(self, count: int) -> AsyncIterator[Lease]:
+        """Lease devices and run a job's preflight, which also waits for what an earlier kill has left."""
+        async with self.lease(count) as lease:
+            try:
+                await self._preflight.ensure(lease, self.place, True, count > 1)
+            except DeviceUnfit as unfit:
+                causes = (f"{self.host.label(device)} {reason}" for device, reason in unfit.devices)
+                raise Failed("; ".join(causes), "Reset the device.") from None
+            yield lease
 
     @contextlib.asynccontextmanager
     async def start(

@@ -14,7 +14,7 @@ from typing import NamedTuple, cast
 
 from accelci.backends import unlisted
 from accelci.backends.cpu import FALLBACK
-from accelci.backends.model import Backend, Environment
+from accelci.backends.model import Backend, Device, Environment
 from accelci.config.container import ContainerOptions
 from accelci.containers import runs_in_place
 from accelci.errors import AccelciError, InfrastructureError, UsageError, os_fault
@@ -87,6 +87,7 @@ class Supervisor:
             collected={},
         )
         self.signal = 0
+        self.listed: list[Device] | None = None  # set it to save a call of the vendor's tool
         self.request = request
         self._listeners = [listener]
         self._recorder = ResultRecorder(self.result, self._emit, request.known_failures)
@@ -254,7 +255,9 @@ class Supervisor:
         request, recorder = self.request, self._recorder
         faults: list[Fault] = []
         host = await in_thread(
-            lambda: Host(request.backend, env, request.limit, faults.append, waits_for_memory=True)
+            lambda: Host(
+                request.backend, env, request.limit, faults.append, self.listed, waits_for_memory=True
+            )
         )
         host.on_fault = recorder.fault
         self.result.capacity = min(request.limit, len(host.devices))

@@ -4,7 +4,7 @@ from accelci.doctor.examination import Examination
 from accelci.doctor.outcome import Failed, cause_of, detail_of
 from accelci.doctor.session import Session
 from accelci.host.devices import Host
-from accelci.results import Case, Outcome
+from accelci.results import Outcome
 
 FIX = "Check the links between the devices, and the collective library's install."
 _EVERY_WIDTH_UP_TO = 16
@@ -24,15 +24,15 @@ def check(exam: Examination) -> str:
     exam.require_torch()
     widths = widths_to_try(exam.host)
 
-    async def work(session: Session) -> list[Case]:
-        return (await session.run_suites()).cases
+    async def work(session: Session) -> None:
+        cases = {case.nproc: case for case in (await session.run_suites()).cases}
+        failed = [width for width in widths if cases[width].outcome is not Outcome.PASSED]
+        exam.pairs_are_broken = 2 in failed
+        if failed:
+            first = cases[failed[0]]
+            cause = f"Collectives fail on {_listed(failed)} device(s). On {first.nproc}: {cause_of(first)}"
+            raise Failed(cause, FIX, detail_of(first))
 
     exam.pairs_are_broken = True  # unless the job gets as far as to show otherwise
-    cases = {case.nproc: case for case in exam.job(work, exam.script("collective", widths))}
-    failed = [width for width in widths if cases[width].outcome is not Outcome.PASSED]
-    exam.pairs_are_broken = 2 in failed
-    if failed:
-        first = cases[failed[0]]
-        cause = f"Collectives fail on {_listed(failed)} device(s). On {first.nproc}: {cause_of(first)}"
-        raise Failed(cause, FIX, detail_of(first))
+    exam.job(work, exam.script("collective", widths))
     return f"all-reduce, broadcast and all-gather give the right values on {_listed(widths)} device(s)"

@@ -48,7 +48,7 @@ def check(exam: Examination) -> str:
     async def work(session: Session) -> bool:
         before = await in_thread(exam.listing)
         mib = 1 if exam.host.is_virtual else _HELD_MIB
-        async with session.lease(width) as lease, session.start("stuck", lease, mib) as program:
+        async with session.proven_lease(width) as lease, session.start("stuck", lease, mib) as program:
             notes = await program.reached("stuck")
             await asyncio.sleep(SETTLE_SECONDS)
             was_shown = len(await _holding(exam, before, lease.devices)) == width

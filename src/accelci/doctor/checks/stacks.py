@@ -36,7 +36,7 @@ def check(exam: Examination) -> str:
     width = exam.pair_or_one
 
     async def work(session: Session) -> None:
-        async with session.lease(width) as lease, session.start("stuck", lease, 1) as program:
+        async with session.proven_lease(width) as lease, session.start("stuck", lease, 1) as program:
             await program.reached("stuck")
             await asyncio.sleep(SETTLE_SECONDS)
             silent = set(range(width))
