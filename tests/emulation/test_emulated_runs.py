@@ -152,7 +152,7 @@ def test_a_torch_that_is_too_old_is_the_hosts_fault(project):
 
 
 def test_each_node_has_its_own_mask_where_the_runtime_reads_it_on_import(project):
-    project.simulate("npu", 2)
+    project.simulate("npu", 2, reads_mask="import")
     project.script("""
         import simulated_runtime
         assert simulated_runtime.visible() == [rank] and os.environ["ACCELCI_DEVICES"] == str(rank)

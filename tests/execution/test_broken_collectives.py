@@ -68,6 +68,15 @@ def test_only_the_tests_that_need_a_collective_are_lost(project, how, words):
     assert words in run.case("test_own_group").reason
 
 
+def test_a_collective_that_hangs_costs_no_other_test(project):
+    project.simulate("cuda", 2).misbehave(collectives="hang")
+    project.script(REDUCES)
+    project.configure(script={"script": "script.py", "nproc": 2}, command={"run": "true", "nproc": 2})
+    run = project.run(env={"ACCELCI_PREFLIGHT_TIMEOUT": str(project.idle(2))})
+    assert_lost(run, "script", "no answer in 2 s")
+    assert run.outcomes["command"] == "passed"
+
+
 def test_a_job_that_needs_no_collective_is_green_and_says_that_they_are_missing(project):
     project.simulate("cuda", 2).misbehave(collectives="absent")
     project.tests(TESTS)

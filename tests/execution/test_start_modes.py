@@ -28,7 +28,7 @@ def test_a_fork_that_fails_on_some_ranks_or_all_gives_way_to_a_cold_start(projec
 def test_a_fork_that_hangs_gives_way_long_before_the_time_out(project):
     project.simulate("cuda", 2).misbehave(forks="hang", forks_on=[0])
     # Waiting for this time-out would outlast the wait for the run.
-    env = {"ACCELCI_PREFLIGHT_TIMEOUT": "3600", "ACCELCI_FORK_TIMEOUT": "2"}
+    env = {"ACCELCI_PREFLIGHT_TIMEOUT": "3600", "ACCELCI_FORK_TIMEOUT": str(project.idle(2))}
     assert len(run_scripts(project, "cuda", [2], env)) == 2
 
 

@@ -151,16 +151,11 @@ class Preflight:
     def _follows_kill(self, lease: Lease) -> bool:
         return time.time() - lease.killed_at < self._host.recovery_seconds
 
-    async def _probe(
-        self, check: _Check, mode: StartMode, deadline: float, patient: bool = False
-    ) -> Findings:
-        """Unless `patient`, a forked rank gets only the short time-out, since a cold one will follow."""
-        is_last = patient or mode is StartMode.COLD or self._host.is_virtual
+    async def _probe(self, check: _Check, mode: StartMode, deadline: float, extra: float = 0) -> Findings:
+        """A forked rank gets only the short time-out and `extra` seconds, since a cold one will follow."""
+        is_last, short = mode is StartMode.COLD or self._host.is_virtual, self._short_timeout + extra
         stages = [
-            (
-                stage,
-                self._launcher.timeout if is_last and stage not in self._has_hung else self._short_timeout,
-            )
+            (stage, self._launcher.timeout if is_last and stage not in self._has_hung else short)
             for stage in check.stages
         ]
         once = functools.partial(probe, self._launcher, check.lease, check.suite, mode, stages)
@@ -181,10 +176,11 @@ class Preflight:
         if later.step or failed.import_error or failed.step is Step.CRASH:
             return False
         has_worked = mode is self._working_mode and failed.stage is not Step.COUNT
-        is_slow = failed.step is Step.DEADLINE and later.seconds[failed.stage] > self._short_timeout / 2
+        took = later.seconds[failed.stage]
+        is_slow = failed.step is Step.DEADLINE and took > self._short_timeout / 2
         if not (has_worked or is_slow or failed.step is Step.COLLECTIVE):
             return False
-        return not (await self._probe(check, mode, now(), patient=is_slow)).step
+        return not (await self._probe(check, mode, now(), extra=2 * took)).step
 
     def _fall_back(self, mode: StartMode, failed: Findings) -> None:
         if failed.step in _SILENT and mode > self._launcher.mode:
