@@ -1,5 +1,8 @@
 """What a process leaves in a driver after its end costs no later test."""
 
+import os
+import subprocess
+
 import pytest
 from support.project import wait_until
 from support.suites import pytest_in
@@ -16,8 +19,17 @@ def attempts(run, name):
     return [attempt.outcome.value for attempt in run.case(name).attempts]
 
 
-def test_probes_end_in_order_and_the_test_after_a_kill_waits_until_a_collective_works(project):
-    project.simulate("npu", 2).misbehave(lingers=1)
+def finish(project, job):
+    """Let the driver recover only once the job says that it waits for that."""
+    for line in job.stdout:
+        print(line, end="")
+        if "to recover" in line or "to free" in line:
+            subprocess.run(["simulated-host", "recover"], env=os.environ | project.env, check=True)
+    return project.finish(job)
+
+
+def test_the_test_after_a_kill_waits_until_a_collective_works(project):
+    project.simulate("npu", 2).misbehave(lingers=3600)
     project.tests(
         """
         pytestmark = pytest.mark.nproc(2)
@@ -33,7 +45,7 @@ def test_probes_end_in_order_and_the_test_after_a_kill_waits_until_a_collective_
         """
     )
     project.configure(unit=pytest_in(".", spread=False, **{"find-culprits": False}))
-    run = project.run()
+    run = finish(project, project.start("run", "--target", "npu"))
     assert {name: attempts(run, name) for name in run.outcomes} == {
         **{name: ["passed"] for name in ("test_first", "test_after_a_crash", "test_last")},
         **{name: ["failed"] for name in ("test_killed", "test_leaves_a_rank_stuck")},
@@ -41,14 +53,14 @@ def test_probes_end_in_order_and_the_test_after_a_kill_waits_until_a_collective_
 
 
 def test_a_probe_leaves_nothing_to_wait_for(project):
-    project.simulate("cuda", 2).misbehave(lingers=3600)
+    project.simulate("cuda", 2).misbehave(lingers=3600, release_seconds=1.5)
     project.script(REDUCES)
     project.configure(script={"script": "script.py", "nproc": 2})
     assert attempts(project.run(), "script") == ["passed"]
 
 
 def test_a_job_waits_for_what_another_has_killed_between_two_of_its_leases(project):
-    project.simulate("cuda", 2).misbehave(lingers=1)
+    project.simulate("cuda", 2).misbehave(lingers=3600)
     project.script(REDUCES)
     project.script(REDUCES + "    os.kill(os.getpid(), signal.SIGKILL)", "killed.py")
     first = "touch began; until ls $ACCELCI_LOCK_DIR/wait-*; do sleep 0.05; done"
@@ -56,11 +68,11 @@ def test_a_job_waits_for_what_another_has_killed_between_two_of_its_leases(proje
     job = project.start("run", "--target", "cuda")
     wait_until((project.path / "began").exists)
     assert project.finish(project.start("exec", "-n", 2, "--", "torchrun", "killed.py")).code
-    assert attempts(project.finish(job), "second") == ["passed"]
+    assert attempts(finish(project, job), "second") == ["passed"]
 
 
 def test_a_test_that_meets_what_an_earlier_one_killed_runs_again_once(project):
-    project.simulate("cuda", 1).misbehave(lingers=1)
+    project.simulate("cuda", 1).misbehave(lingers=3600)
     project.tests(
         """
         import simulated_runtime
@@ -75,7 +87,7 @@ def test_a_test_that_meets_what_an_earlier_one_killed_runs_again_once(project):
         """
     )
     project.configure(1, unit=pytest_in(".", nproc=1, **{"find-culprits": False}))
-    run = project.run()
+    run = finish(project, project.start("run", "--target", "cuda"))
     assert run.outcomes == {
         "test_kills_its_child": "passed",
         "test_next": "passed",
@@ -88,7 +100,7 @@ def test_other_devices_go_on_while_one_frees_its_memory(project):
     project.simulate("cuda", 2).leave_memory(0, 0.9, seconds=3600)
     project.configure(
         wide={"run": "test -e freed", "nproc": 2},
-        narrow={"run": "touch freed; simulated-host free-memory", "nproc": 1},
+        narrow={"run": "touch freed; simulated-host recover", "nproc": 1},
     )
     run = project.run()
     assert (run.code, run.case("narrow").attempts[0].devices, run.result.faults) == (0, ("1",), [])
@@ -110,10 +122,7 @@ def test_memory_that_outlasts_a_test_does_not_fail_the_next(project, end):
     project.script(FILLS + end, "first.py")
     project.script(FILLS, "second.py")
     project.configure(1, **{name: {"script": f"{name}.py", "nproc": 1} for name in ("first", "second")})
-    job = project.start("run", "--target", "cuda")
-    next(line for line in job.stdout if "to free" in line)
-    project.accelci("exec", "--backend", "cpu", "-n", 1, "simulated-host", "free-memory")
-    run = project.finish(job)
+    run = finish(project, project.start("run", "--target", "cuda"))
     assert attempts(run, "second") == (["passed"] if end else ["infrastructure", "passed"])
 
 

@@ -33,6 +33,7 @@ _FAULTS = {
     "collectives": None,  # "absent" from the torch build, "broken", or "hang"
     "bad_links": [],  # pairs of indexes, over which a collective fails
     "lingers": 0,  # seconds for which no collective works, after a process that used one skipped atexit
+    "release_seconds": 0,  # that atexit takes to release the collective library
     "frees_late": 0,  # seconds for which memory from `simulated_runtime.fill` outlasts its process
     "forks": None,  # "crash", "hang" or "raise": what a device does in a fork of torch's importer
     "forks_on": None,  # the indexes of the devices that do so; None for all

@@ -4,7 +4,7 @@ simulated-host set-health INDEX sick|warning|ok
 simulated-host occupy INDEX FRACTION [PID]
 simulated-host break-tool [exit|hang|garbage]
 simulated-host break-link INDEX INDEX
-simulated-host free-memory
+simulated-host recover
 simulated-host remove INDEX
 """
 
@@ -59,11 +59,13 @@ def hold(index, pid, seconds, fraction=0, path=_HERE):
     _edit(path, lambda state: state["holds"].append(entry))
 
 
-def free_memory():
-    _edit(_HERE, lambda s: s.update(holds=[h for h in s["holds"] if not h["fraction"]]))
+def recover():
+    """Release at once what ended processes have left."""
+    _edit(_HERE, lambda s: s.update(holds=[h for h in s["holds"] if h["pid"]]))
 
 
 def release_library(pid):
+    time.sleep(read()["faults"]["release_seconds"])
     _edit(_HERE, lambda s: s.update(holds=[h for h in s["holds"] if h["pid"] != pid or h["fraction"]]))
 
 
@@ -133,7 +135,7 @@ def remove(index, path=_HERE):
 
 def main(arguments):
     commands = {"set-health": set_health, "occupy": occupy, "break-tool": break_tool, "remove": remove}
-    commands |= {"break-link": break_link, "free-memory": free_memory}
+    commands |= {"break-link": break_link, "recover": recover}
     if not arguments or arguments[0] not in commands:
         raise SystemExit(__doc__)
     commands[arguments[0]](*arguments[1:])
