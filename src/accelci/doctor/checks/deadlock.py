@@ -5,7 +5,9 @@ import asyncio
 from accelci.doctor.examination import Examination
 from accelci.doctor.outcome import REPORT_IT, Failed, Skipped, cause_of, detail_of
 from accelci.doctor.session import Session, notes_of
+from accelci.execution.waiting import now
 from accelci.results import FailureKind, JobResult
+from accelci.worker.process.processes import read_stat
 
 _NOTICE_SECONDS = 30.0  # it takes about 2, and stopping the ranks takes up to 3 more
 _POLL_SECONDS = 0.05
@@ -22,12 +24,17 @@ def check(exam: Examination) -> str:
         try:
             while not job.done() and not notes_of(folder, "stuck", 2):
                 await asyncio.wait([job], timeout=_POLL_SECONDS)
-            return await asyncio.wait_for(job, _NOTICE_SECONDS)
-        except asyncio.TimeoutError:
-            raise Failed(
-                f"Two ranks waited for each other for {_NOTICE_SECONDS:g} s, and the watch did not notice",
-                f"A deadlock will cost a test its whole time-out. {REPORT_IT}",
-            ) from None
+            pids = [note["pid"] for note in notes_of(folder, "stuck", 2)]
+            deadline = now() + _NOTICE_SECONDS
+            # The job itself may go on for longer, while the devices recover from the ranks' end.
+            while not job.done() and any(map(read_stat, pids)):
+                if now() >= deadline:
+                    raise Failed(
+                        f"Two ranks were deadlocked for {_NOTICE_SECONDS:g} s, and the watch did not notice",
+                        f"A deadlock will cost a test its whole time-out. {REPORT_IT}",
+                    )
+                await asyncio.wait([job], timeout=_POLL_SECONDS)
+            return await job
         finally:
             job.cancel()
             await asyncio.wait([job])
