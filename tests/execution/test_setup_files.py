@@ -50,3 +50,31 @@ def test_any_value_survives_as_a_block_and_any_line_as_it_is(variables):
 def test_a_line_without_a_name_and_a_block_without_an_end_are_errors(text):
     with pytest.raises(ValueError, match="line 1"):
         parse_variables(text)
+
+
+@pytest.mark.parametrize(
+    "setup", ["false && true", "! true", "set +e\nfalse", "trap true EXIT\nfalse && true\n", "false \\"]
+)
+def test_the_status_of_the_last_command_is_that_of_setup_as_in_a_step(project, setup):
+    own = {"run": "touch ran", "nproc": 1, "setup": setup}
+    project.configure(own=own, other={"run": "true", "nproc": 1})
+    run = project.run("--setup")
+    assert (run.code, run.outcomes) == (1, {"other": "passed", "(setup)": "failed"})
+    assert not (project.path / "ran").exists()
+
+
+@pytest.mark.parametrize("line", ["export PATH=$PWD/bin:$PATH", "set -o noclobber", "trap true EXIT; set -a"])
+def test_exports_carry_over_whatever_setup_does_to_its_shell(project, line):
+    project.write("bin/env", "#!/bin/sh\n").chmod(0o755)  # uv's installer puts a script of this name on PATH
+    project.configure(top={"setup": f"{line}\nexport A=1"}, check={"run": 'test "$A" = 1', "nproc": 1})
+    run = project.run("--setup")
+    assert (run.code, run.result.faults) == (0, [])
+
+
+@pytest.mark.parametrize("end", ["exec true", "trap true EXIT; exit 0"])
+def test_a_note_says_when_exports_cannot_carry_over(project, end):
+    setup = f"export A=1; echo B=2 >> $GITHUB_ENV; {end}"
+    project.configure(top={"setup": setup}, check={"run": 'test "$A$B" = 2', "nproc": 1})
+    run = project.run("--setup")
+    (note,) = run.result.faults
+    assert (run.code, "$GITHUB_ENV" in note.fix) == (0, True)

@@ -43,10 +43,7 @@ class Setup:
 
     async def run(self, script: str, timeout: float) -> Attempt:
         launcher, recorder, title = self._launcher, self._recorder, self._spec.title
-        files = " ".join(f"{name}={shlex.quote(str(path))}" for name, path in self._files.paths.items())
-        save = f"env -0 > {shlex.quote(str(self._dump))}"
-        # The trap covers an early `exit 0`, and the last line a script that sets a trap of its own.
-        command = shell_command(f"export {files}; trap {shlex.quote(save)} EXIT; {script}\n{save}")
+        command = shell_command(self._with_saving(script))
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         async with launcher.gang(self._spec._replace(command=command), None) as gang:
             gang.logs[0].echo = lambda data: recorder.emit(Printed(title, decoder.decode(data)))
@@ -54,6 +51,14 @@ class Setup:
             await listen(gang, tracker)
             merged = await outcome_of(gang, tracker, launcher.workspace)
             return attempt_of(merged, gang, None, tracker.start, recorder.origin)
+
+    def _with_saving(self, script: str) -> str:
+        """Return a script that does the same, ends with the same status, and saves its environment."""
+        files = " ".join(f"{name}={shlex.quote(str(path))}" for name, path in self._files.paths.items())
+        save = f"/usr/bin/env -0 >| {shlex.quote(str(self._dump))}"  # the script may change PATH
+        # The trap covers an early `exit 0`, and the later `save` a script that sets a trap of its own.
+        run = f"trap {shlex.quote(save)} EXIT; eval {shlex.quote(script)}"
+        return f"export {files}; {run}; set -- $?; {save}; exit $1"
 
     def exported(self, attempt: Attempt) -> dict[str, str] | None:
         """Return the environment that it ended with. If it failed, record that and return None."""
@@ -69,11 +74,14 @@ class Setup:
         return None
 
     def _environment(self) -> dict[str, str]:
-        before = changed(self._launcher.env, self._spec.config.env)
-        env = before
-        if self._dump.exists():  # there is none after `exec`
+        env = before = changed(self._launcher.env, self._spec.config.env)
+        if self._dump.exists():
             entries = (os.fsdecode(entry).partition("=") for entry in self._dump.read_bytes().split(b"\0"))
             env = {name: value for name, _, value in entries if name and name not in _SHELL_OWN}
+        else:
+            cause = "`setup` ended by `exec`, or by `exit` under its own EXIT trap, so its exports are lost."
+            fix = "If the tests need any, let it run to its end, or write them to $GITHUB_ENV."
+            self._recorder.fault(Fault(cause=cause, fix=fix))
         for name in self._files.written_in_vain():
             cause = f"`setup` wrote to ${name}, which nothing reads."
             fix = "Write to $GITHUB_ENV for the tests, or move the command to a step in `steps.before`."
