@@ -17,6 +17,17 @@ from accelci.host.exports import Exports, record_environment
         ("GOOGLE_APPLICATION_CREDENTIALS", "a", True),
         ("PGPASSWORD", "a", True),
         ("PIP_INDEX_URL", "https://aws:secret@mirror.example/simple", True),
+        ("npm_config__authToken", "a", True),
+        ("deploy-key", "a", True),
+        ("awsSecretAccessKey", "a", True),
+        ("HF_TOKEN2", "a", True),
+        ("MYSQL_PWD", "a", True),
+        ("SSHPASS", "a", True),
+        ("AUTHORIZATION", "a", True),
+        ("PIP_INDEX_URL", f"https://{'a1' * 16}@mirror.example/simple", True),
+        ("REMOTE", "https://team@git.example/repo", False),
+        ("MAX_NEW_TOKENS", "8", False),
+        ("GIT_AUTHOR_NAME", "a", False),
         ("MINE", "ghs_" + "a" * 36, True),
         ("PIP_INDEX_URL", "https://mirror.example:8080/simple/@latest", False),
         ("AWS_REGION", "north", False),
@@ -37,7 +48,7 @@ def test_exports_reach_setup_and_tests_get_only_the_named_credentials(project, r
         target |= {"image": engine.image, "mounts": engine.mounts}
         options = {"preexec_fn": engine.enter}
     never = "$ACTIONS_ID_TOKEN_REQUEST_TOKEN $GH_TOKEN"
-    show = f'echo "$(tool) $REGION $CLOUD_TOKEN $NAMED_KEY $OF_THE_HOST {never}" >'
+    show = f'echo "$(tool) $REGION $CLOUD_TOKEN $GITHUB_PAT $NAMED_KEY $OF_THE_HOST {never}" >'
     config = {
         "setup": f"{show} setup",
         "steps": {"credentials": ["NAMED_KEY", "GH_TOKEN"]},
@@ -52,6 +63,7 @@ def test_exports_reach_setup_and_tests_get_only_the_named_credentials(project, r
         "PATH": f"{project.path}/bin:{before['PATH']}",
         "REGION": "north",
         "CLOUD_TOKEN": "cloud",
+        "GITHUB_PAT": "personal",
         "NAMED_KEY": "named",
         "GH_TOKEN": "github",
         "ACTIONS_ID_TOKEN_REQUEST_TOKEN": "oidc",
@@ -63,6 +75,6 @@ def test_exports_reach_setup_and_tests_get_only_the_named_credentials(project, r
     assert run.code == 0, run
     seen = {name: (project.path / name).read_text().split() for name in ("setup", "own-setup", "tests")}
     host = [] if contained else ["host"]
-    assert seen["setup"] == seen["own-setup"] == ["found", "north", "cloud", "named", *host]
+    assert seen["setup"] == seen["own-setup"] == ["found", "north", "cloud", "personal", "named", *host]
     assert seen["tests"] == ["found", "north", "named", *host]
     assert "CLOUD_TOKEN" in run.output

@@ -1,3 +1,5 @@
+import json
+from urllib.parse import quote, urlencode
 from xml.sax.saxutils import escape
 
 from support.results import failed, job
@@ -25,3 +27,16 @@ def test_a_secret_is_taken_out_of_every_file_in_every_spelling(tmp_path):
     )
     assert (tmp_path / "junit.xml").read_text() == "******"
     assert (tmp_path / "logs/0.log").read_bytes() == b"\xff *** ***"
+
+
+def test_a_secret_is_taken_out_of_json_and_of_addresses_in_artifacts(tmp_path):
+    secret = 'wJalr/K7+MD="ü" x'
+    forms = [
+        json.dumps(secret),
+        json.dumps(secret, ensure_ascii=False),
+        quote(secret),
+        urlencode({"k": secret}),
+    ]
+    (trace := tmp_path / "trace.json").write_text(" ".join(forms))
+    redact(tmp_path, [secret])
+    assert trace.read_text() == '"***" "***" *** k=***'

@@ -15,15 +15,18 @@ from accelci.files import write_atomically
 
 _RECORD_VARIABLE = "INPUT_STARTED"  # the action's `started` input
 # The runner and the shell set these anew for each step.
-_OF_THE_STEP = re.compile(r"(GITHUB|RUNNER|ACTIONS|INPUT)_.*|_|SHLVL|(OLD)?PWD|PATH")
-_CREDENTIAL_NAME = re.compile(
-    r"(^|_)(TOKEN|SECRETS?|PASS(WORD|WD|PHRASE)?|CREDENTIALS?|CREDS|AUTH|PAT|JWT|(API)?KEY|CONNECTION_STRING)(_|$)"
-    r"|PASSWORD",
-    re.IGNORECASE,
+_OF_THE_STEP = re.compile(r"(ACTIONS|INPUT)_.*|_|SHLVL|(OLD)?PWD|PATH")
+# The runner sets most of these, but people also give such names to their tokens.
+_LIKE_THE_RUNNERS = ("GITHUB_", "RUNNER_")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_CREDENTIAL_WORDS = re.compile(
+    r"\b(\w*(TOKEN|SECRETS?|PASSWD|PASSPHRASE)|(SSH)?PASS|PWD|CREDENTIALS?|CREDS|AUTH(ORIZATION)?|PAT|JWT"
+    r"|(API|ACCESS|SECRET|PRIVATE)?KEY|CONNECTION STRING)\b|PASSWORD"
 )
-# An address with a password, a token of GitHub's, a JSON Web Token and a private key.
+# An address with a password or a token, a token of GitHub's, a JSON Web Token and a private key.
 _CREDENTIAL_VALUE = re.compile(
-    r"://[^/\s:@]*:[^/\s@]+@|\b(gh[pousr]|github_pat)_\w{20}|\beyJ[\w-]+\.eyJ|PRIVATE KEY-----"
+    r"://([^/\s:@]*:[^/\s@]+|[\w-]{20,}:?)@"
+    r"|\b(gh[pousr]|github_pat)_\w{20}|\beyJ[\w-]+\.eyJ|PRIVATE KEY-----"
 )
 
 
@@ -45,7 +48,7 @@ class Exports(Struct, frozen=True):
         return {
             name: value
             for name, value in self.variables.items()
-            if name not in allowed and (_CREDENTIAL_NAME.search(name) or _CREDENTIAL_VALUE.search(value))
+            if name not in allowed and _is_credential(name, value)
         }
 
 
@@ -68,9 +71,20 @@ def exported(env: Environment) -> Exports:
     variables = {
         name: value
         for name, value in env.items()
-        if record.digests.get(_digest(name)) != _digest(value) and not _OF_THE_STEP.fullmatch(name)
+        if record.digests.get(_digest(name)) != _digest(value) and not _is_of_the_step(name, value)
     }
     return Exports(variables, [folder for folder in _folders(env) if folder not in record.path])
+
+
+def _is_credential(name: str, value: str) -> bool:
+    words = " ".join(_WORD.findall(name)).upper()
+    return bool(_CREDENTIAL_WORDS.search(words) or _CREDENTIAL_VALUE.search(value))
+
+
+def _is_of_the_step(name: str, value: str) -> bool:
+    if name.startswith(_LIKE_THE_RUNNERS):
+        return not _is_credential(name, value)
+    return bool(_OF_THE_STEP.fullmatch(name))
 
 
 def _digest(text: str) -> str:

@@ -1,10 +1,12 @@
 """GitHub hides secrets in a job's log, but not in its artifacts, nor in a comment that is made from them."""
 
 import html
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 import msgspec
 
@@ -17,17 +19,7 @@ _FREE_TEXT = {"message", "detail", "text", "reason", "cause", "fix", "name"}
 
 def redact(directory: Path, secrets: Iterable[str]) -> None:
     lines = {line.strip() for secret in secrets for line in secret.splitlines()}
-    forms = {
-        form
-        for line in lines
-        if len(line) >= _SHORTEST
-        for form in (
-            line,
-            repr(line)[1:-1],
-            html.escape(line, False),
-            html.escape(line, False).replace('"', "&quot;"),
-        )
-    }
+    forms = {form for line in lines if len(line) >= _SHORTEST for form in _spellings(line)}
     if not forms:
         return
     pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
@@ -39,6 +31,14 @@ def redact(directory: Path, secrets: Iterable[str]) -> None:
         if found:
             write_atomically(path, data)
     _hide_in_names(directory / ARTIFACTS_FOLDER, pattern)
+
+
+def _spellings(secret: str) -> list[str]:
+    """Return it as it is, and as Python, JSON, XML and addresses escape it."""
+    quoted = [repr(secret), json.dumps(secret), json.dumps(secret, ensure_ascii=False)]
+    xml = html.escape(secret, False)
+    in_addresses = [quote(secret), quote(secret, safe=""), quote_plus(secret)]
+    return [secret, *(text[1:-1] for text in quoted), xml, xml.replace('"', "&quot;"), *in_addresses]
 
 
 def _hide_in_names(folder: Path, pattern: re.Pattern[str]) -> None:
