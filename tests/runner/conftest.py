@@ -103,7 +103,7 @@ class Lender:
     def stop(self):
         self.service.terminate()
         assert self.service.wait(60) == 0
-        assert self.github.registrations == []
+        assert self.github.listed == []
 
     def slots(self):
         output = self.accelci("runner", "status", "--state-dir", self.state, "--json")[1]

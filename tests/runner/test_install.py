@@ -76,7 +76,7 @@ def test_the_installed_unit_serves_and_uninstall_leaves_nothing(machine):
     machine.service.wait()
 
     runner("uninstall")
-    assert (files(machine), machine.github.registrations) == (set(), [])
+    assert (files(machine), machine.github.listed) == (set(), [])
     assert machine.calls.read_text().splitlines()[-2:] == [f"disable --now {unit.name}", "daemon-reload"]
 
 

@@ -1,6 +1,7 @@
 """The service's registrations and its requests, at the loopback GitHub."""
 
 import asyncio
+import threading
 import time
 
 import pytest
@@ -27,7 +28,7 @@ def test_a_standby_is_replaced_before_it_goes_and_outlasts_a_failed_renewal(lend
 
     async def listed():
         await ours.remove_stale()
-        return [runner["name"] for runner in lender.github.registrations]
+        return [runner["name"] for runner in lender.github.listed]
 
     async def renew():
         await ours.keep_standby(["cuda"], 1)
@@ -44,6 +45,36 @@ def test_a_standby_is_replaced_before_it_goes_and_outlasts_a_failed_renewal(lend
 
     with state.claim():
         asyncio.run(renew())
+
+
+def test_a_stop_removes_a_standby_whose_request_was_under_way(lender, api, monkeypatch):
+    state = StateDirectory(lender.state)
+    ours = registrations.Registrations(api, state, print)
+    register, resume, answered = api.register, threading.Event(), threading.Event()
+
+    def slow_register(*arguments):
+        resume.wait()
+        try:
+            return register(*arguments)
+        finally:
+            answered.set()
+
+    monkeypatch.setattr(api, "register", slow_register)
+
+    async def stop():
+        check = asyncio.create_task(ours.keep_standby(["cuda"], 1))
+        await asyncio.sleep(0)
+        check.cancel()
+        await asyncio.wait([check])
+        tidying = asyncio.create_task(ours.remove_all(grace=60))
+        await asyncio.wait([tidying], timeout=0.5)  # time enough to list too early
+        resume.set()
+        await tidying
+
+    with state.claim():
+        asyncio.run(stop())
+    assert answered.wait(60)
+    assert lender.github.listed == []
 
 
 def test_a_request_waits_out_the_rate_limit_that_another_has_met(lender, api, monkeypatch):

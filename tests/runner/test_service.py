@@ -142,7 +142,7 @@ def test_sigterm_lets_the_running_job_end_and_takes_no_other(host):
     late = host.github.submit("true")
     gate.touch()
     assert host.service.wait(60) == 0
-    assert (job.code, late.runner, host.github.registrations) == (0, None, [])
+    assert (job.code, late.runner, host.github.listed) == (0, None, [])
     assert host.accelci("runner", "status", "--state-dir", host.state)[0] == 3
 
 

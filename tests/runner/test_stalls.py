@@ -97,7 +97,7 @@ def remote_image(host, docker_engine):
 def stop_and_find_nothing_left(host, docker_engine, number=signal.SIGTERM):
     host.service.send_signal(number)
     assert host.service.wait(50) == 0  # a stalled request would time out after 60 s
-    assert (host.github.registrations, docker_engine.containers(), host.held()) == ([], [], [])
+    assert (host.github.listed, docker_engine.containers(), host.held()) == ([], [], [])
 
 
 def looks_offline(host):
@@ -183,7 +183,7 @@ def test_a_slot_that_waits_for_a_lease_counts_as_online_unless_its_devices_are_s
     host.host.set_health(1, "ok")
     gate.touch()
     assert holder.wait(60) == 0
-    host.wait(lambda: [runner["status"] for runner in host.github.registrations] == ["online"])
+    host.wait(lambda: [runner["status"] for runner in host.github.listed] == ["online"])
     stop_and_find_nothing_left(host, docker_engine)
 
 
@@ -209,7 +209,7 @@ def test_other_slots_serve_while_the_engine_stalls_on_one_container(host, docker
     host.wait(lambda: json.loads((host.state / "status.json").read_text())["draining"])
     resume.set()
     assert host.service.wait(50) == 0
-    assert (host.github.registrations, docker_engine.containers(), host.held()) == ([], [], [])
+    assert (host.github.listed, docker_engine.containers(), host.held()) == ([], [], [])
 
 
 def test_no_slot_asks_github_during_a_rate_limit(host, docker_engine):

@@ -79,7 +79,8 @@ class Registrations:
             return
         name = self._state.new_runner_name(standby_mark(time.time()))
         try:
-            await self.register(name, labels, group_id)
+            # A stop cancels this call, and `remove_all` must still wait for the request.
+            await asyncio.shield(self.register(name, labels, group_id))
             name, self._standby = self._standby, name
             self._renew_standby_at = time.monotonic() + STANDBY_SECONDS / 3
         finally:

@@ -22,6 +22,7 @@ from accelci.runner.layout import architecture
 TOKEN = "github_pat_registration"
 APP_ID = "4242"
 SAFE = "all_external_contributors"
+_STANDBY = "-standby-until-"
 _NOT_FOUND = Reply(404, {"message": "Not Found"})
 _LOST_AFTER_SECONDS = 1  # until then, a runner that died in a job counts as busy
 
@@ -114,8 +115,14 @@ class RunnerGitHub(GitHub):
         return job
 
     @property
-    def registrations(self):
+    def listed(self):
+        """Every runner, standbys included."""
         return self.runners["repo"] + self.runners["org"]
+
+    @property
+    def registrations(self):
+        """The runners that could get a job. On a loaded machine, a standby may come and go at any time."""
+        return [runner for runner in self.listed if _STANDBY not in runner["name"]]
 
     def _api(self, method, path, query, headers, data):
         assert path.startswith("/api/v3/")
@@ -193,7 +200,8 @@ class RunnerGitHub(GitHub):
         runner = {"id": next(self._ids), "name": body["name"], "runner_group_id": body["runner_group_id"]}
         runner |= {"status": "offline", "busy": False, "labels": [{"name": name} for name in body["labels"]]}
         self.runners[scope].append(runner)
-        self.registered_at.append(time.monotonic())
+        if _STANDBY not in runner["name"]:
+            self.registered_at.append(time.monotonic())
         return Reply(201, {"runner": runner, "encoded_jit_config": self.jit_config(runner)})
 
     @_for_repository_and_organisation("DELETE actions/runners/{runner_id}")
