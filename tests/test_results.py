@@ -25,6 +25,8 @@ def test_every_field_is_kept_also_when_it_is_written_again(tmp_path):
         "format": FORMAT,
         "definitions": {},
         "only_tests": [],
+        "options": {},
+        "earlier_failures": [],
         "collected": None,
         "emulated": False,
     }

@@ -14,6 +14,14 @@ class JobStarted:
 
 
 @dataclass(slots=True)
+class RoundStarted:
+    """The suites run once more, for `--repeat`."""
+
+    number: int
+    count: int
+
+
+@dataclass(slots=True)
 class Progress:
     """How many cases have their result, and which tests are running."""
 
@@ -82,6 +90,7 @@ class Printed:
 
 Event = (
     JobStarted
+    | RoundStarted
     | Progress
     | StillRunning
     | TryingAgain

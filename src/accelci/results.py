@@ -17,6 +17,8 @@ from accelci.worker.failure_kinds import FailureKind as FailureKind
 
 FORMAT = 2
 RESULTS_FILE = "results.json"
+DEFAULT_OUT = "accelci-results"
+LAST_FULL_RUN = "last-full-run"  # the folder within `--out` that a partial run moves those results to
 ARTIFACTS_FOLDER = "accelci-artifacts"
 ARTIFACTS_INDEX = "(accelci index).tsv"  # no suite can have this name
 SETUP_NAME = "(setup)"  # of a case, and of the suite that the config's own `setup` is listed under
@@ -120,6 +122,14 @@ class Attempt(Record, kw_only=True):
     failures: tuple[Failure, ...] = ()  # the first cause first
     output: tuple[Output, ...] = ()  # kept for attempts that did not pass
     conflict: Conflict | None = None  # so it ran again, apart from the others
+    gang: int = 0  # the number in the names of its logs
+
+
+class Repeats(Record, kw_only=True):
+    """How often a test ran and failed under `--repeat`."""
+
+    runs: int
+    failures: int
 
 
 class Case(Record, kw_only=True):
@@ -135,6 +145,8 @@ class Case(Record, kw_only=True):
     needs: tuple[str, ...] = ()  # the tests after which it fails, although it passes alone
     known_failure: bool = False  # the config lists it, so it is xfailed or an unexpected pass
     imported: bool = False  # read from a `run` suite's own JUnit file, so only its launch can be repeated
+    repeats: Repeats | None = None
+    seed: int | None = None  # of the round of `--repeat` in which it failed
 
     @property
     def key(self) -> str:
@@ -229,6 +241,63 @@ class Artifacts(Record, kw_only=True):
     upload_id: _Number = 0  # GitHub's, once the action has uploaded them
 
 
+class RunOptions(Record, kw_only=True):
+    """How a job was started, as far as that is needed to judge it and to repeat its failures."""
+
+    seed: int | None = None  # for plugins that shuffle tests
+    hash_seed: int | None = None  # PYTHONHASHSEED, if it was not `seed`
+    local_target: bool = False  # accelci chose the target, so no image was used
+    needs_setup: bool = False  # `setup` ran in a container, which keeps nothing for a later run
+    some_suites: bool = False  # `--suite` left out others
+    # Each of the rest makes the run a partial one.
+    pytest_args: tuple[str, ...] = ()
+    filters_tests: bool = False  # those arguments may have left out tests
+    only_failed: bool = False
+    timeout: float | None = None
+    repeat: int = 0
+    chosen_seed: bool = False
+    other_python: bool = False  # than the job's `python` axis
+
+
+class Origin(Record, kw_only=True):
+    """The job that a failure comes from."""
+
+    target: str
+    emulated: bool = False
+    axes: dict[str, str] = {}
+    is_local: bool = False  # this and the rest are as in `RunOptions`
+    needs_setup: bool = False
+    hash_seed: int | None = None
+
+    @property
+    def job(self) -> object:
+        """What tells it from other jobs. The shards of one count as the same."""
+        return self.target, self.emulated, tuple(sorted(self.axes.items()))
+
+    @classmethod
+    def of(cls, target: str, emulated: bool, axes: dict[str, str], options: RunOptions) -> "Origin":
+        return cls(
+            target=target,
+            emulated=emulated,
+            axes=axes,
+            is_local=options.local_target,
+            needs_setup=options.needs_setup,
+            hash_seed=options.hash_seed,
+        )
+
+
+class Rerun(Record, kw_only=True):
+    """Something that `--failed` runs again."""
+
+    origin: Origin
+    suite: str
+    name: str  # a case's name, or a file or folder
+    nproc: int  # 0 for all within `name`, at any width
+    needs: tuple[str, ...] = ()
+    seed: int | None = None
+    in_setup: bool = False
+
+
 class JobResult(Struct, kw_only=True):
     """The content of results.json."""
 
@@ -252,6 +321,8 @@ class JobResult(Struct, kw_only=True):
     suites: list[str] = []
     definitions: dict[str, str] = {}  # a digest of each suite's config
     only_tests: list[str] = []  # the values of `--test`, which make this a partial run
+    options: RunOptions = msgspec.field(default_factory=RunOptions)
+    earlier_failures: list[Rerun] = []  # of the runs before this partial one
     collected: dict[str, Collected] | None = None  # by suite; None from format 1 and plain JUnit files
     logs: dict[str, str] = {}  # log file, relative to results.json, to a title
     artifacts: Artifacts | None = None
@@ -262,6 +333,30 @@ class JobResult(Struct, kw_only=True):
     def label(self) -> str:
         """Its target's name, which says so if the devices were emulated."""
         return labelled(self.target, self.emulated)
+
+    @property
+    def origin(self) -> Origin:
+        return Origin.of(self.target, self.emulated, self.axes, self.options)
+
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.alteration) or self.options.some_suites
+
+    @property
+    def alteration(self) -> str:
+        """Say why this run cannot answer even for the suites that it ran. Empty if it can."""
+        options, tests = self.options, self.only_tests
+        more = f" and {len(tests) - 1:,} more" * (len(tests) > 1)
+        reasons = {
+            "`--failed` limited it to earlier failures": options.only_failed,
+            f"`--test` limited it to {''.join(tests[:1])}{more}": tests,
+            "it had further pytest arguments": options.pytest_args,
+            "`--timeout` changed its time limits": options.timeout,
+            "`--repeat` changed how its tests ran": options.repeat,
+            "it had a chosen seed": options.chosen_seed,
+            "it had another Python than its `python` axis names": options.other_python,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), "")
 
     def counts(self) -> Counter[Outcome]:
         return Counter(case.outcome for case in self.cases)

@@ -10,6 +10,7 @@ from accelci.doctor.basic import Doctor
 from accelci.doctor.checks import CHECKS
 from accelci.errors import UsageError
 from accelci.events import Event, JobStarted
+from accelci.execution.model.choices import Choices
 from accelci.execution.model.request import Request, make_request
 from accelci.host.devices import local_devices
 from accelci.host.environment import for_tests
@@ -66,7 +67,7 @@ def command(
 
     def make() -> Request:
         if not backend and (target or setup or config_path.exists()):
-            request = make_request(load_config(config_path), None, target, (), (), None, emulate=emulate)
+            request = make_request(load_config(config_path), None, target, Choices(), emulate=emulate)
         else:
             request = _without_config(backend, emulate, _VIRTUAL_DEVICES[is_thorough])
         request.setup = request.setup if setup else ""

@@ -60,7 +60,9 @@ class Dispatcher:
         self._gangs: dict[Grant, GangState] = {}
         self._assignments = Assignments(self._queue, now)
         self._investigator = Investigator(self._queue, recorder)
-        self._settler = Settler(self._suites, self._queue, recorder, host, self._investigator)
+        self._settler = Settler(
+            self._suites, self._queue, recorder, host, self._investigator, request.choices
+        )
         self._admission = Admission(
             self._suites, self._queue, recorder, host, self._settler, self._investigator, limit
         )

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from accelci.execution.debug import log
 from accelci.execution.diagnosis.causes import COLLECTIVE, mentions
 from accelci.execution.investigating import Investigator
+from accelci.execution.model.choices import Choices
 from accelci.execution.model.work import SuiteRun, Test
 from accelci.execution.outcomes.junit_files import after_retry
 from accelci.execution.outcomes.recorder import ResultRecorder
@@ -18,6 +19,8 @@ from accelci.execution.state import AttemptEnded, SuiteState
 from accelci.host.devices import Host
 from accelci.host.links import CollectivesBroken
 from accelci.results import FAILING, Attempt, Case, Failure, Fault, Outcome
+
+_PASSING = (Outcome.PASSED, Outcome.FLAKY)
 
 
 class Settler:
@@ -30,6 +33,7 @@ class Settler:
         recorder: ResultRecorder,
         host: Host,
         investigator: Investigator,
+        choices: Choices,
     ) -> None:
         self.pending: list[AttemptEnded] = []
         self._suites = suites
@@ -37,6 +41,8 @@ class Settler:
         self._recorder = recorder
         self._host = host
         self._investigator = investigator
+        self._max_failures = choices.pytest.max_failures
+        self._is_repeating = bool(choices.repeat)
 
     def conclude(self, ended: AttemptEnded) -> None:
         if ended.test.prelude:
@@ -63,6 +69,7 @@ class Settler:
         counts = Counter(ended.test.kind.suite for ended in self.pending)
         suites = ((self._suites[run], count) for run, count in counts.items())
         may_stop = any(0 < suite.options.maxfail <= suite.failures + count for suite, count in suites)
+        may_stop |= 0 < self._max_failures <= self._recorder.failures + len(self.pending)
         return may_stop or any(ended.test.is_dependency for ended in self.pending)
 
     def will_stand(self, ended: AttemptEnded) -> bool:
@@ -100,6 +107,12 @@ class Settler:
         if case.attempts and (broken := self.excuse(run, case.attempts[-1])):
             case = replace(case, outcome=Outcome.INFRASTRUCTURE, reason=broken.cause)
         self._suites[run].failures += self._recorder.add(case).outcome in FAILING
+        self._stop_if_told()
+
+    def _stop_if_told(self) -> None:
+        if reason := self._recorder.why_stopped(self._max_failures):
+            for suite in self._suites.values():
+                suite.stopped = suite.stopped or reason
 
     def excuse(self, run: SuiteRun, attempt: Attempt) -> CollectivesBroken | None:
         """Blame the host for a failure in collectives that are known to be broken, and return its fault."""
@@ -179,7 +192,10 @@ class Settler:
         self._keep_parts(ended)
         self._record_parts(test)
         earlier = self._recorder.attempts_of(test)
-        outcome, reason = final_outcome(earlier, ended.attempt, ended.reason, suite.options.fail_on_flaky)
+        is_strict = suite.options.fail_on_flaky or self._is_repeating
+        outcome, reason = final_outcome(earlier, ended.attempt, ended.reason, is_strict)
+        if self._is_repeating and outcome in FAILING and ended.attempt.outcome in _PASSING:
+            reason = "it passed on a retry, which --repeat counts as a failure"
         if ended.only_known_failures:
             outcome, reason = Outcome.XFAILED, "its only failures are known ones"
         case = self._recorder.close(
@@ -190,6 +206,7 @@ class Settler:
         if test.is_dependency:
             suite.dependencies.append((test.name, ended.attempt.outcome is Outcome.PASSED))
         suite.failures += case.outcome in FAILING
+        self._stop_if_told()
         if 0 < suite.options.maxfail <= suite.failures:
             suite.stopped = (
                 suite.stopped or f"pytest was told to stop after {suite.options.maxfail} failure(s)"

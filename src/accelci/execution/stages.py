@@ -4,13 +4,16 @@ import dataclasses
 
 from msgspec.structs import replace
 
+from accelci.backends.model import Environment
+from accelci.events import RoundStarted
 from accelci.execution.gangs.artifacts import ArtifactStore
 from accelci.execution.gangs.interpreters import warm_up
-from accelci.execution.model.work import SuiteRun
+from accelci.execution.model.work import SuiteRun, new_seed
+from accelci.execution.outcomes.repeats import merge_rounds
 from accelci.execution.scheduling.stage_plan import plan_stages, why_held_back
 from accelci.execution.supervisor import Place, Supervisor
 from accelci.execution.waiting import in_thread
-from accelci.results import Case, CaseKind, Outcome
+from accelci.results import Case, CaseKind, Fault, Outcome
 
 
 class StagedSupervisor(Supervisor):
@@ -18,6 +21,7 @@ class StagedSupervisor(Supervisor):
 
     _stages: tuple[list[SuiteRun], ...] = ()  # those that have not ended
     _unmatched: set[str]  # the values of `--test` that no stage has found
+    _first_repeated: int | None = None  # the position of the first case that `--repeat` has not merged yet
 
     async def _run(self) -> None:
         request = self.request
@@ -37,7 +41,7 @@ class StagedSupervisor(Supervisor):
 
     def _not_held_back(self, stage: list[SuiteRun]) -> list[SuiteRun]:
         """Record the suites whose needs have not passed as not run, and return the others."""
-        reasons = {suite: why_held_back(suite, self.result) for suite in stage}
+        reasons = {suite: why_held_back(suite, self.result) or self._why_stopped() for suite in stage}
         for name, reason in ((suite.name, reason) for suite, reason in reasons.items() if reason):
             self._unmatched.clear()  # they may be in this suite
             self._recorder.add(
@@ -72,8 +76,57 @@ class StagedSupervisor(Supervisor):
         self.request = dataclasses.replace(self.request, suites=suites)
         if needs_new_zygotes:
             self._zygotes.append(warm_up(self.request, env, place.site))
-        await super()._run_suites(place)
+        hash_seed = self._zygotes[-1].env.get("PYTHONHASHSEED", "")
+        if is_first and hash_seed.isdecimal() and int(hash_seed) != self.request.seed:
+            self.result.options.hash_seed = int(hash_seed)
+        if self.request.choices.repeat:
+            await self._run_rounds(place, env)
+        else:
+            await super()._run_suites(place)
+        self._check_python()
         return suites
+
+    async def _run_rounds(self, place: Place, env: Environment) -> None:
+        """Run the stage as often as `--repeat` asks, each time in new interpreters and with a new seed."""
+        first, rounds = self.request, self.request.choices.repeat
+        suites, self._first_repeated = first.suites, len(self.result.cases)
+        for number in range(1, rounds + 1):
+            keeps_seed = number == 1 or first.choices.seed is not None
+            self.request = dataclasses.replace(
+                first,
+                suites=[SuiteRun(run.name, run.config, []) for run in suites],
+                seed=first.seed if keeps_seed else new_seed(),
+            )
+            if number > 1:
+                await self._end_zygotes()
+                self._zygotes.append(warm_up(self.request, env, place.site))
+            self._recorder.round_seed = self.request.seed
+            self._emit(RoundStarted(number, rounds))
+            await super()._run_suites(place)
+            if self._why_stopped():
+                break
+        self.request, self._recorder.round_seed = first, None
+        self._merge_rounds()
+
+    def _merge_rounds(self) -> None:
+        if (start := self._first_repeated) is not None:
+            self.result.cases[start:], self._first_repeated = merge_rounds(self.result.cases[start:]), None
+
+    def _complete_result(self) -> None:
+        super()._complete_result()
+        self._merge_rounds()
+
+    def _why_stopped(self) -> str:
+        return self._recorder.why_stopped(self.request.choices.pytest.max_failures)
+
+    def _check_python(self) -> None:
+        """Note that `--axis` cannot give the tests the job's Python, which in CI a workflow step installs."""
+        request, found = self.request, self.result.software.get("python", "")
+        wanted = request.job.axes.get("python", "") if request.choices.axes and not request.image else ""
+        if wanted and found and not f"{found}.".startswith(f"{wanted.removesuffix('.x')}."):
+            self.result.options.other_python = True
+            cause = f"This job has Python {wanted} in CI, but the tests ran on Python {found} here."
+            self._recorder.fault(Fault(cause=cause, fix="Name another interpreter with --python."))
 
     def _check_matched(self, unmatched: set[str]) -> None:
         self._unmatched &= unmatched

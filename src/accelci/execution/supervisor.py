@@ -84,6 +84,8 @@ class Supervisor:
             suites=[suite.name for suite in request.suites],
             definitions=request.definitions,
             only_tests=list(request.selection.tests),
+            options=request.options(),
+            earlier_failures=list(request.earlier_failures),
             collected={},
         )
         self.signal = 0
@@ -144,13 +146,15 @@ class Supervisor:
             await executor.run()
             self._check_matched(executor.dispatcher.unmatched_tests())
             for spool in spools:
-                await spool.replay(executor.dispatcher, executor.launcher)
+                self._listeners.remove(spool)
+                if not self.request.selection.lists_only:
+                    await spool.replay(executor.dispatcher, executor.launcher)
 
     def _check_matched(self, unmatched: set[str]) -> None:
         if unmatched:
             raise UsageError(
                 f"No test matches {', '.join(sorted(unmatched))}.",
-                "Give an id as accelci prints it, which is relative to pytest's root folder.",
+                "Give a path, or an id as `accelci run --list` prints it.",
             )
 
     def _tests_have_ended(self) -> None:

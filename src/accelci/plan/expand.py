@@ -22,13 +22,13 @@ def slug(text: str, spelling: str = "") -> str:
 
 
 def expand(config: Config) -> list[Job]:
-    series = {name: _combinations(config, name) for name in config.targets}
+    series = {name: combinations(config, name) for name in config.targets}
     total = sum(len(series[name]) * target.shards for name, target in config.targets.items())
     if total > MAX_JOBS:
         _refuse(f"{total:,} jobs")
     return [
         Job(
-            id=_job_id(name, axes, shard),
+            id=job_id(name, axes, shard),
             target=name,
             backend=target.backend,
             emulated=target.emulate,
@@ -43,7 +43,7 @@ def expand(config: Config) -> list[Job]:
     ]
 
 
-def _combinations(config: Config, target: str) -> list[dict[str, str]]:
+def combinations(config: Config, target: str) -> list[dict[str, str]]:
     axes = config.axes | config.targets[target].axes
     kept = [
         values
@@ -66,7 +66,7 @@ def _shards(count: int) -> list[Shard | None]:
     return [Shard(index + 1, count) for index in range(count)] if count > 1 else [None]
 
 
-def _job_id(target: str, axes: Mapping[str, str], shard: Shard | None) -> str:
+def job_id(target: str, axes: Mapping[str, str], shard: Shard | None) -> str:
     readable = "-".join([target, *axes.values()])
     series = slug(repr((target, sorted(axes.items()))), readable) if axes else target
     return f"{series}@{shard.index}of{shard.count}" if shard else series

@@ -72,11 +72,8 @@ def _attempt(result: JobResult) -> tuple[tuple[int, str], int]:
 
 def _restriction(result: JobResult, job: Job | None) -> str:
     """Why a result does not answer even for the suites that it ran."""
-    if result.only_tests:
-        more = f" and {len(result.only_tests) - 1:,} more" * (len(result.only_tests) > 1)
-        return f"`--test` limited it to {result.only_tests[0]}{more}"
-    if job is None:
-        return ""
+    if result.alteration or job is None:
+        return result.alteration
     if result.backend != job.backend:
         return f"it ran on {result.backend}, not on {job.backend}"
     if (result.target, result.axes, result.shard) != (job.target, job.axes, job.shard):
@@ -99,8 +96,15 @@ def _repeats(newer: JobResult, older: JobResult, job: Job | None) -> bool:
     if job and not _restriction(newer, job):
         return True
     tests = not newer.only_tests or (older.only_tests and set(older.only_tests) <= set(newer.only_tests))
+    if newer.alteration and (not older.alteration or _changes(newer) != _changes(older)):
+        return False
     alike = (newer.backend, newer.axes, newer.shard) == (older.backend, older.axes, older.shard)
     return bool(tests) and alike and not _has_fewer_devices(newer, older.capacity)
+
+
+def _changes(result: JobResult) -> object:
+    options = result.options
+    return options.pytest_args, options.timeout, options.repeat, options.only_failed and result.started
 
 
 def mixed_commits(results: Iterable[JobResult]) -> list[str]:
@@ -134,7 +138,7 @@ def _tally_mismatch(shards: Sequence[tuple[Job, Sequence[JobResult]]]) -> str:
         for _, results in shards
     ]
     left_out = {suite for job, _ in shards for suite in job.left_out}
-    selected = any(result.only_tests for _, results in shards for result in results)
+    selected = any(result.alteration for _, results in shards for result in results)
     for suite in sorted({suite for collected in by_shard for suite in collected} - left_out):
         parts = [collected[suite] for collected in by_shard if suite in collected]
         if len(parts) < len(shards):

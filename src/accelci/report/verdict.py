@@ -185,7 +185,7 @@ class _Assessor:
         if row.status is JobStatus.INCOMPLETE:
             row.reason = _unaccounted(results)
         suites = {suite for result in results for suite in result.suites}
-        parts = (r for r in selection.replaced if r.only_tests or set(r.suites) < suites)
+        parts = (r for r in selection.replaced if r.alteration or set(r.suites) < suites)
         if any(result.verdict() is Verdict.FAILED for result in parts):
             self._set_aside.append(f"A partial run of {job.name} failed, and a later run replaces it.")
         if selection.redundant and row.status is JobStatus.FAILED:

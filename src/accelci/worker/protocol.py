@@ -338,6 +338,7 @@ class PytestOptions:
     """The options of a suite that the supervisor must act on."""
 
     maxfail: int = 0
+    root: str = ""  # the folder that node ids are relative to
     writes_reports: bool = False
     reports_need_conftest: bool = True
     has_last_failed: bool = False

@@ -1,7 +1,6 @@
 """Readies the test interpreter for a request."""
 
 import os
-import random
 from pathlib import Path
 
 from accelci.backends.cpu import usable_cores
@@ -22,10 +21,10 @@ def preflight_timeout(env: Environment) -> float:
 def warm_up(request: Request, env: Environment, site: Site = BARE_METAL) -> Zygotes:
     """Start importing torch now, since everything else that we do fits into the time that it takes."""
     python = site.find_python(request.python, env)
-    hash_seed = random.SystemRandom().randrange(1, 2**32)
+    hash_seed = request.seed if request.hash_seed is None else request.hash_seed
     defaults = run_defaults(max(1, usable_cores() // request.limit), hash_seed)
     env = {name: value for name, value in defaults.items() if name not in request.unset_variables} | dict(env)
-    if env.get("PYTHONHASHSEED") in ("", "random"):
+    if env.get("PYTHONHASHSEED") in ("", "random") or request.hash_seed is not None:
         env["PYTHONHASHSEED"] = str(hash_seed)
     if request.python and "/" in python:  # so that a `run` suite's python and torchrun are that environment's
         env["PATH"] = os.pathsep.join([str(Path(python).parent), env.get("PATH", os.defpath)])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,14 +24,18 @@ from accelci.config.model import (
 from accelci.config.needs import all_needs, with_needs
 from accelci.errors import UsageError, suggest
 from accelci.execution.model.arguments import split_arguments
+from accelci.execution.model.axes import job_with_axes
+from accelci.execution.model.choices import Choices
 from accelci.execution.model.marker_use import may_use_markers
+from accelci.execution.model.pytest_arguments import combined
 from accelci.execution.model.selection import Selection
-from accelci.execution.model.work import SuiteRun, Test
+from accelci.execution.model.work import SuiteRun, Test, new_seed
 from accelci.host.devices import falls_back_to_cpu, local_devices
 from accelci.host.environment import axis_variables, changed, for_tests, python_path
 from accelci.host.exports import exported
 from accelci.job import JobSpec, labelled
 from accelci.known_failures import KnownFailures
+from accelci.results import Origin, Rerun, RunOptions
 from accelci.shards import ShardFilter
 from accelci.timings import Timings
 from accelci.worker import emulation
@@ -64,6 +68,12 @@ class Request:
     definitions: dict[str, str] = field(default_factory=dict)  # of the suites
     selection: Selection = field(default_factory=Selection)
     known_failures: KnownFailures = field(default_factory=KnownFailures)
+    choices: Choices = field(default_factory=Choices)
+    seed: int = field(default_factory=new_seed)
+    hash_seed: int | None = None  # one that outweighs PYTHONHASHSEED
+    is_local_target: bool = False  # nobody named the target
+    has_some_suites: bool = False  # `--suite` leaves out others
+    earlier_failures: Sequence[Rerun] = ()
 
     @property
     def emulated(self) -> bool:
@@ -72,6 +82,43 @@ class Request:
     @property
     def _label(self) -> str:
         return labelled(self.job.target, self.emulated)
+
+    @property
+    def is_partial(self) -> bool:
+        return self.choices.is_partial or self.has_some_suites
+
+    def options(self) -> RunOptions:
+        """Return what the results must say about the command line."""
+        choices, words = self.choices, self.choices.pytest.words
+        return RunOptions(
+            seed=self.seed,
+            local_target=self.is_local_target,
+            needs_setup=bool(self.image and (self.setup or any(run.config.setup for run in self.suites))),
+            some_suites=self.has_some_suites,
+            pytest_args=words,
+            filters_tests=choices.pytest.may_deselect,
+            only_failed=bool(choices.reruns),
+            timeout=choices.timeout,
+            repeat=choices.repeat,
+            chosen_seed=choices.seed is not None or choices.hash_seed is not None,
+        )
+
+    def origin(self) -> Origin:
+        return Origin.of(self.job.target, self.emulated, self.job.axes, self.options())
+
+    def remarks(self, config: Config) -> Iterator[str]:
+        """Say what users might not expect of this run."""
+        choices, running = self.choices, {run.name for run in self.suites}
+        if self.setup_variables:
+            names = ", ".join(self.setup_variables)
+            yield f"Only `setup` gets {names}. To give tests a step's credentials, see `steps.credentials`."
+        if choices.axes and choices.axes != self.job.axes:
+            yield f"This is the job with {', '.join(map('='.join, self.job.axes.items()))}."
+        others = [
+            name for name, suite in config.suites.items() if suite.kind != "pytest" and name not in running
+        ]
+        if others and choices.pytest.filters and not (choices.suites or choices.reruns):
+            yield f"-k and -m choose among pytest's tests, so these suites are left out: {', '.join(others)}."
 
     def drop_setups(self) -> None:
         """Run no `setup`, neither the config's nor a suite's."""
@@ -142,10 +189,41 @@ def _known(name: str, valid: Sequence[str], kind: str) -> str:
     return found
 
 
-def _suite_runs(
-    config: Config, wanted: Sequence[str], target: str, selection: Selection, backend: str, limit: int
-) -> list[SuiteRun]:
-    """Return the wanted suites and, unless `--test` names single tests, those that they need."""
+def _wanted_suites(config: Config, job: JobSpec, choices: Choices) -> list[str]:
+    named = choices.suites or job.suites or config.suites
+    wanted = [_known(suite, list(config.suites), "suite") for suite in named]
+    if choices.pytest.filters and not choices.suites:
+        wanted = [name for name in wanted if config.suites[name].kind == "pytest"]
+    if choices.pytest.words and not any(config.suites[name].kind == "pytest" for name in wanted):
+        raise UsageError(
+            "The arguments after -- are for pytest, but no pytest suite would run.",
+            "The arguments of `script` and `run` suites come only from the config.",
+        )
+    if choices.reruns:
+        failed = {rerun.suite for rerun in choices.reruns}
+        if not (wanted := [name for name in wanted if name in failed]):
+            raise UsageError(
+                f"The failures are in {', '.join(sorted(failed))}, which this run leaves out.",
+                "Leave out --suite, -k and -m, or run without --failed.",
+            )
+    return wanted
+
+
+def _changed_by(choices: Choices, name: str, suite: Suite) -> Suite:
+    is_ordered = choices.in_order or any(rerun.needs and rerun.suite == name for rerun in choices.reruns)
+    return replace(
+        suite,
+        spread=suite.spread and not is_ordered,
+        timeout=choices.timeout or suite.timeout,
+        retries=0 if choices.repeat else suite.retries,
+        artifacts=[] if choices.lists_only else suite.artifacts,
+    )
+
+
+def _suite_runs(config: Config, request: Request) -> list[SuiteRun]:
+    """Return the wanted suites and, unless single tests are wanted, those that they need."""
+    selection, choices = request.selection, request.choices
+    target, backend, limit = request.job.target, request.backend.stack.name, request.limit
 
     def fits(name: str) -> bool:
         suite = config.suites[name]
@@ -153,12 +231,15 @@ def _suite_runs(
         return not suite.why_not(target, backend, limit, 0 if suite.kind == "pytest" else min(suite.nproc))
 
     def as_run(name: str) -> Suite:
-        suite = replace(config.suites[name], spread=False) if selection.in_order else config.suites[name]
-        if fits(name) and (suite.kind == "pytest" or selection.includes(name, name)):
+        suite = _changed_by(choices, name, config.suites[name])
+        own = selection.for_suite(name, suite, request.workspace)
+        if fits(name) and (suite.kind == "pytest" or own.includes(name, name)):
             return replace(suite, needs=all_needs(config.suites, name))
         return replace(suite, setup="", needs=[], artifacts=[])  # this job has nothing of it to run
 
-    names = dict.fromkeys(wanted) if selection.tests else with_needs(config.suites, wanted, fits)
+    wanted = _wanted_suites(config, request.job, choices)
+    is_narrow = selection.tests or selection.reruns
+    names = dict.fromkeys(wanted) if is_narrow else with_needs(config.suites, wanted, fits)
     return [SuiteRun(name, as_run(name), []) for name in names]
 
 
@@ -175,48 +256,70 @@ def with_arguments(request: Request, env: Environment) -> list[SuiteRun]:
         directory = request.workspace / suite.working_directory
         known = changed({**env, "ACCELCI_BACKEND": request.backend.stack.name}, suite.env)
         arguments = split_arguments(run.name, suite.command, known, directory)
+        if suite.kind == "pytest":
+            arguments = combined(arguments, request.choices.pytest.words)
         has_unmarked = suite.kind == "pytest" and suite.nproc
         may_mark = not has_unmarked or may_use_markers(
             request.workspace, directory, [*arguments, *python_path(known)]
         )
-        return dataclasses.replace(run, arguments=arguments, may_use_markers=may_mark)
+        return dataclasses.replace(run, arguments=arguments, may_use_markers=may_mark, seed=request.seed)
 
     return list(map(completed, request.suites))
+
+
+def _selection(choices: Choices, shard: ShardFilter | None) -> Selection:
+    return Selection(
+        tests=[test.removeprefix(f"{Path.cwd()}/") or "." for test in choices.tests],
+        shard=shard,
+        in_order=choices.in_order,
+        reruns=choices.reruns,
+        may_be_empty=bool(choices.pytest.words),
+        lists_only=choices.lists_only,
+    )
+
+
+def _with_choices(request: Request, config: Config) -> Request:
+    """Fill in the suites and the seeds."""
+    choices, digests = request.choices, suite_digests(config)
+    request.suites = _suite_runs(config, request)
+    request.definitions = {run.name: digests[run.name] for run in request.suites}
+    left_out = set(request.job.suites or config.suites) - request.definitions.keys()
+    request.has_some_suites = bool(choices.suites and left_out)
+    seeds = (choices.seed, *(rerun.seed for rerun in choices.reruns), request.seed)
+    request.seed = next(seed for seed in seeds if seed is not None)
+    hash_seeds = [choices.hash_seed, choices.seed]
+    for failure in choices.reruns[:1]:  # its hashes are repeated, whatever this shell's PYTHONHASHSEED
+        hash_seeds += [failure.origin.hash_seed, None if choices.repeat else failure.seed]
+    request.hash_seed = next((seed for seed in hash_seeds if seed is not None), None)
+    return request
 
 
 def make_request(
     config: Config,
     job: JobSpec | None,
     target_name: str | None,
-    suites: Sequence[str],
-    tests: Sequence[str],
-    frozen: Timings | None,
-    in_order: bool = False,
+    choices: Choices,
+    frozen: Timings | None = None,
     emulate: bool = False,
 ) -> Request:
     named = target_name or (job.target if job else None)
     name, target = _choose_target(config, named, emulate)
     backend = backends.choose(target.backend, os.environ, emulate=emulate or target.emulate)
     label = labelled(name, backends.is_emulated(backend))
+    job = job_with_axes(config, name, choices.axes) if choices.axes else job or JobSpec(id=name, target=name)
     # A hardware target's image holds the vendor's own stack.
-    uses_image = named and backends.is_emulated(backend) == target.emulate
-    job = job or JobSpec(id=name, target=name)
+    is_as_configured = name in config.targets and backends.is_emulated(backend) == target.emulate
+    uses_image = is_as_configured and (named or "image" in job.axes)
     explicit = {**axis_variables(job.axes), **config.env, **target.env}
     exports = exported(os.environ)
     named_secrets = {*explicit, *config.secrets, *target.secrets, *config.steps_of(target).credentials}
     withheld = for_tests(exports.credentials(allowed=named_secrets))
-    tests = [test.removeprefix(f"{Path.cwd()}/") for test in tests]
     timings = frozen or Timings()
-    wanted = [_known(suite, list(config.suites), "suite") for suite in suites or job.suites or config.suites]
-    selection = Selection(tests, ShardFilter(job.shard, timings, label) if job.shard else None, in_order)
-    runs = _suite_runs(config, wanted, job.target, selection, backend.stack.name, target.devices)
-    digests = suite_digests(config)
-    return Request(
+    request = Request(
         job=job,
         backend=FALLBACK if not named and falls_back_to_cpu(backend, os.environ) else backend,
         limit=target.devices,
         promised=target.devices if named else 0,
-        suites=runs,
         env=changed(for_tests(os.environ), {**dict.fromkeys(withheld), **explicit}),
         named_variables={*named_secrets, *exports.variables},
         setup_variables=withheld,
@@ -231,7 +334,9 @@ def make_request(
         lease_timeout=config.lease_timeout,
         max_artifact_mib=config.max_artifact_mib,
         timings=timings,
-        definitions={run.name: digests[run.name] for run in runs},
-        selection=selection,
+        selection=_selection(choices, ShardFilter(job.shard, timings, label) if job.shard else None),
+        choices=choices,
+        is_local_target=not named,
         known_failures=KnownFailures.of(config, name, target.backend, backends.is_emulated(backend)),
     )
+    return _with_choices(request, config)

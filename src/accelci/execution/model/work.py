@@ -20,6 +20,10 @@ class Role(Enum):
     COLLECT_AS_RANK = "collect as rank 0"  # the same, with torchrun's variables
 
 
+def new_seed() -> int:
+    return int.from_bytes(os.urandom(4), "big") or 1  # as PYTHONHASHSEED, 0 turns randomisation off
+
+
 @dataclass(frozen=True, eq=False)
 class SuiteRun:
     """A suite, as this job runs it."""
@@ -31,7 +35,7 @@ class SuiteRun:
     for_pytest: bool = False
     may_use_markers: bool = True  # otherwise no source file of the project shows a sign of them
     # For plugins that shuffle tests, which must do so alike in every process.
-    seed: int = field(default_factory=lambda: int.from_bytes(os.urandom(4), "big"))
+    seed: int = field(default_factory=new_seed)
     id: str = field(default_factory=lambda: os.urandom(16).hex())
 
 

@@ -17,6 +17,7 @@ from accelci.files import draft_of, retry_if_removed
 from accelci.results import (
     ARTIFACTS_FOLDER,
     ARTIFACTS_INDEX,
+    LAST_FULL_RUN,
     LOG_MARK,
     MAX_RESULTS_BYTES,
     RESULTS_FILE,
@@ -126,8 +127,48 @@ class OutputFolder:
 
 
 def clear(directory: Path) -> None:
-    """Remove what an earlier run wrote there. Each file must show by its content that it is ours."""
+    """Remove what an earlier run wrote there."""
+    try:
+        for path in _own_paths(Path(os.path.realpath(directory))):
+            if path.name == ARTIFACTS_FOLDER:
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+    except OSError as error:
+        raise os_fault(error) from error
+
+
+def clear_kept(directory: Path) -> None:
+    """Remove the full run that `keep` has moved aside."""
+    kept = directory / LAST_FULL_RUN
+    if os.path.isdir(kept) and not kept.is_symlink():  # noqa: PTH112 - never raises
+        clear(kept)
+        for folder in (*kept.glob("logs/*"), kept / "logs", kept):
+            with contextlib.suppress(OSError):  # it holds files of others
+                folder.rmdir()
+
+
+def keep(directory: Path) -> None:
+    """Move what an earlier run wrote there into a folder of its own."""
     directory = Path(os.path.realpath(directory))
+    kept = directory / LAST_FULL_RUN
+    clear_kept(directory)
+    if os.path.lexists(kept):
+        raise UsageError(
+            f"{kept} is needed for the last full run's results, but holds files of others.",
+            "Move it away, or name another folder with --out.",
+        )
+    try:
+        for path in _own_paths(directory):
+            moved = kept / path.relative_to(directory)
+            moved.parent.mkdir(parents=True, exist_ok=True)
+            path.rename(moved)
+    except OSError as error:
+        raise os_fault(error) from error
+
+
+def _own_paths(directory: Path) -> list[Path]:
+    """List what an earlier run wrote there. Each file must show by its content that it is ours."""
     ours, unmarked_logs = [], set()
     for prefix in ("", _SPARE_PREFIX):
         results, junit = (directory / f"{prefix}{name}" for name in (RESULTS_FILE, JUNIT_FILE))
@@ -137,18 +178,14 @@ def clear(directory: Path) -> None:
         head = _read_regular(junit, _HEAD_BYTES)
         if head is not None and (not head or _JUNIT_MARK in head or _UNMARKED_JUNIT.match(head)):
             ours.append(junit)
-    try:
-        for path in ours:
-            path.unlink(missing_ok=True)
-        copies = directory / ARTIFACTS_FOLDER
-        if not copies.is_symlink() and _read_regular(copies / ARTIFACTS_INDEX, 0) is not None:
-            shutil.rmtree(copies)
-        for path in list(directory.glob("logs/*/*-rank*.log")):
-            is_ours = path in unmarked_logs or _read_regular(path, len(LOG_MARK)) == LOG_MARK
-            if is_ours and os.path.realpath(path) == str(path):  # a link may lead to another job's logs
-                path.unlink(missing_ok=True)
-    except OSError as error:
-        raise os_fault(error) from error
+    copies = directory / ARTIFACTS_FOLDER
+    if not copies.is_symlink() and _read_regular(copies / ARTIFACTS_INDEX, 0) is not None:
+        ours.append(copies)
+    for path in directory.glob("logs/*/*-rank*.log"):
+        is_ours = path in unmarked_logs or _read_regular(path, len(LOG_MARK)) == LOG_MARK
+        if is_ours and os.path.realpath(path) == str(path):  # a link may lead to another job's logs
+            ours.append(path)
+    return ours
 
 
 def _read_regular(path: Path, limit: int = -1) -> bytes | None:

@@ -28,6 +28,8 @@ class ResultRecorder:
         self._open: dict[tuple[str, str], tuple[Test, tuple[Attempt, ...]]] = {}
         self._phase_failures: dict[tuple[str, str], list[str]] = {}
         self._traceback_bytes = 0
+        self.failures = 0
+        self.round_seed: int | None = None  # under `--repeat`
 
     @property
     def known(self) -> int:
@@ -37,6 +39,12 @@ class ResultRecorder:
     @property
     def open_tests(self) -> list[Test]:
         return [test for test, _ in self._open.values()]
+
+    def why_stopped(self, max_failures: int) -> str:
+        """Say that the job has had as many failures as `-x` or `--maxfail` allow. Empty if it has not."""
+        return f"the run was told to stop after {max_failures} failure(s)" * (
+            0 < max_failures <= self.failures
+        )
 
     def expect(self, tests: Iterable[Test]) -> None:
         self._open.update((test.key, (test, ())) for test in tests)
@@ -86,6 +94,9 @@ class ResultRecorder:
         case = judge_case(case)
         judged = case if case.known_failure else self.known_failures.judge(case)
         log.debug("result of %s x%d: %s", case.name, case.nproc, judged.outcome.value)
+        if judged.outcome in FAILING:
+            self.failures += 1
+            judged.seed = self.round_seed
         self.result.cases.append(judged)
         self.emit(CaseFinished(judged, len(self.result.cases), self.known, reports))
         return judged

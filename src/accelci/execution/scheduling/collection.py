@@ -50,8 +50,10 @@ class SuiteCollection:
         self.narrowing = Narrowing()
         self._plan = plan
         self._job = job
+        self._root = ""
         self._suite = plan.suite
         config = plan.suite.config
+        self._selection = job.selection.for_suite(plan.suite.name, config, job.workspace)
         self._runs_pytest = config.kind == "pytest" and not config.why_not(
             job.target, job.backend, job.limit, 0
         )
@@ -94,6 +96,8 @@ class SuiteCollection:
                 continue
             if reason := suite.config.why_not(job.target, job.backend, job.limit, count):
                 yield self._case(CaseKind.LAUNCH, suite.name, count, Outcome.NOT_RUN, reason)
+            elif job.selection.lists_only:
+                yield self._case(CaseKind.LAUNCH, suite.name, count, Outcome.SKIPPED, "")
             else:
                 yield Test(suite.name, GangKind(suite, role, count), suite.config.timeout)
 
@@ -129,6 +133,9 @@ class SuiteCollection:
                 self._listings.setdefault(rank.digest, {item.name: item for item in rank.items})
         if self._suite.for_pytest or kind.experiment:
             return []
+        if ranks and ranks[0].options.root != self._root:
+            suite, job, self._root = self._suite, self._job, ranks[0].options.root
+            self._selection = job.selection.for_suite(suite.name, suite.config, job.workspace, self._root)
         if ranks and ranks[0].options.each is not None:
             self._stand_in_for_workers(ranks[0].options.each)
         elif kind.as_workers and kind.collects_as not in self._views:  # a later option has overruled it
@@ -194,7 +201,8 @@ class SuiteCollection:
             if name not in names and self._claim(name, count):
                 reason = "only ranks collect it, but it has no nproc marker"
                 yield self._case(CaseKind.TEST, name, count, Outcome.NOT_RUN, reason)
-        if self._runs_pytest and self.is_complete and not (names or self._skips or self._has_errors):
+        is_empty = not (names or self._skips or self._has_errors)
+        if self._runs_pytest and self.is_complete and is_empty and not self._selection.may_be_empty:
             failure = Failure(
                 kind=FailureKind.NO_RESULT, message="pytest collected no test; check the suite's arguments"
             )
@@ -295,6 +303,9 @@ class SuiteCollection:
         if reason := next(limits, "") or config.why_not(job.target, job.backend, job.limit, kind.nproc):
             yield self._case(CaseKind.TEST, item.name, kind.nproc, Outcome.NOT_RUN, reason)
             return
+        if job.selection.lists_only:
+            yield self._case(CaseKind.TEST, item.name, kind.nproc, Outcome.SKIPPED, "")
+            return
         if item.nproc:
             self._widths_with_work.add(item.nproc)
         timeout = config.timeout
@@ -306,7 +317,7 @@ class SuiteCollection:
         chain = chain if config.spread else _WHOLE_SUITE
         position = (
             offset
-            + job.selection.turn_of(item.name) * _POSITIONS_PER_TURN
+            + self._selection.turn_of(item.name) * _POSITIONS_PER_TURN
             + self._positions.get(item.name, 0)
         )
         part = "" if chain else part_of(item.name, self._dist)
@@ -314,11 +325,11 @@ class SuiteCollection:
 
     def _claim(self, name: str, nproc: int, placed_with: str = "") -> bool:
         """Count a case. Returns whether it is new, and this job's."""
-        key, selection = case_key(name, nproc), self._job.selection
+        key, selection = case_key(name, nproc), self._selection
         if key in self._keys:
             return False
         self.matched |= selection.matches(name)
-        self._keys[key] = selection.includes(self._suite.name, name, placed_with)
+        self._keys[key] = selection.includes(self._suite.name, name, placed_with, nproc)
         return self._keys[key]
 
     def _note_problem(self, problem: CollectionProblem, finder: GangKind) -> Iterator[Case]:

@@ -99,6 +99,7 @@ class Driver:
         )
         third_party.share_seed(config.option, task.seed)
         self._options = options = listing.describe_options(config)
+        options.root = str(config.rootpath)
         # The supervisor acts on these, since it sees the results of every process.
         options.maxfail, config.option.maxfail = config.option.maxfail or 0, 0
         options.each, options.workers, options.dist = self.xdist.wanted
