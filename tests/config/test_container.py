@@ -18,7 +18,7 @@ def test_options_are_read_as_people_write_them_for_docker():
     options = (
         load(
             "mounts: [/dev/shm:/dev/shm, /dev/dri/by-path:/dev/dri/by-path], "
-            " container: {ipc: HOST, shm_size: 32G,"
+            " container: {ipc: HOST, network: Host, shm_size: 32G,"
             " cap-add: [sys_nice, CAP_IPC_LOCK], security-opt: 'seccomp:unconfined', group-add: [video, 109],"
             " ulimits: {memlock: -1, stack: 67108864, nofile: '1024:unlimited'}, devices: /dev/infiniband/}"
         )
@@ -26,6 +26,7 @@ def test_options_are_read_as_people_write_them_for_docker():
         .container
     )
     assert (options.ipc, size_in_bytes(options.shm_size)) == ("host", 32 * 2**30)
+    assert options.network == "host"
     assert (options.cap_add, options.security_opt) == (["SYS_NICE", "IPC_LOCK"], ["seccomp=unconfined"])
 
 
@@ -58,6 +59,13 @@ def test_what_would_defeat_the_lease_or_cannot_work_is_refused_with_its_line(tar
     with pytest.raises(UsageError, match=r"accelci.yml:2: targets.cuda") as refusal:
         load(target)
     assert reason in str(refusal.value)
+
+
+def test_a_suite_may_not_ask_the_runtime_for_devices_either():
+    suite = "s: {pytest: a, env: {NVIDIA_VISIBLE_DEVICES: all}, backends: %s}"
+    with pytest.raises(UsageError, match=r"suites.s.env.*but those of the lease"):
+        load("container: {runtime: nvidia}", suite % "cuda")
+    assert load("container: {runtime: nvidia}", suite % "rocm")
 
 
 def test_options_need_an_image():

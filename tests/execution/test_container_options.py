@@ -156,6 +156,15 @@ def test_setup_as_root_leaves_the_tests_and_the_workspace_to_the_runners_user(pr
     assert (data / "theirs").stat().st_uid == 0, "a mount is not the workspace"
 
 
+def test_a_mount_into_the_workspace_leaves_nothing_of_roots_there(project, start):
+    (file := project.path.with_name("settings")).write_text("set")
+    mounts = [f"kept:{project.path}/build/cache/pip", f"{file}:{project.path}/etc/settings:ro"]
+    run = project.finish(
+        start({}, mounts=mounts, s={"run": "grep set etc/settings; touch build/cache/pip/a"})
+    )
+    assert (run.code, owners(project)) == (0, {(USER, USER)}), run
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_file_stays_roots_when_the_job_is_stopped_during_setup(project, start, docker_engine, number):
     process = start({"setup-as-root": True}, AS_ROOT + "touch started; sleep 600", s={"run": "true"})

@@ -39,7 +39,6 @@ def complete(config: Config, document: Document) -> None:
         _check_env(target.env, at, document)
         _check_job_settings(target, at, document)
         _check_mounts(target, at, document)
-        check_container(target, config, at, document)
     for name, suite in config.suites.items():
         at = ("suites", name)
         suite.backends = [_backend(backend, (*at, "backends"), document) for backend in suite.backends]
@@ -51,6 +50,8 @@ def complete(config: Config, document: Document) -> None:
         check_artifacts(suite, at, document)
         _check_env(suite.env, at, document)
         _check_patterns(suite.when, at, document)
+    for name in config.targets:
+        check_container(name, config, document)
     _check_job_settings(config, (), document)
     check_needs(config, document)
     _check_combinations(config, document)

@@ -13,15 +13,17 @@ from accelci.config.container import (
     why_no_accelerator,
 )
 from accelci.config.document import Document, Location
-from accelci.config.model import Config, Target
+from accelci.config.model import Config
 
 _DEFEAT_THE_LEASE = ("ALL", "SYS_ADMIN", "SYS_MODULE", "SYS_RAWIO", "MKNOD", "BPF", "DAC_READ_SEARCH")
 _SECURITY_OPTIONS = ("seccomp=unconfined", "apparmor=unconfined", "label=disable")
+_BUILT_IN_NETWORKS = ("bridge", "host", "none")
 _ENGINE_NAME = re.compile(r"(\w[\w.-]*)?", re.ASCII)
 
 
-def check_container(target: Target, config: Config, at: Location, document: Document) -> None:
+def check_container(name: str, config: Config, document: Document) -> None:
     """Check a target's `container` and `mounts`, and give the options the engine's spelling."""
+    target, at = config.targets[name], ("targets", name)
     for index, mount in enumerate(target.mounts):
         _check_path(mount.partition(":")[0], (*at, "mounts", index), document)
     options, here = target.container, (*at, "container")
@@ -39,11 +41,22 @@ def check_container(target: Target, config: Config, at: Location, document: Docu
                 f"'{device}' is not a device's path.",
                 "Give one path, such as /dev/infiniband. It is the same in the container.",
             )
-    for where, env in (((), config.env), (at, target.env)) if options.runtime else ():
-        for name in (name for name in RUNTIME_VARIABLES if env.get(name)):
+    if options.runtime:
+        _check_runtime_variables(name, config, document)
+
+
+def _check_runtime_variables(name: str, config: Config, document: Document) -> None:
+    target = config.targets[name]
+    envs = {(): config.env, ("targets", name): target.env} | {
+        ("suites", key): suite.env
+        for key, suite in config.suites.items()
+        if not suite.why_not(name, target.backend, target.devices, 0)
+    }
+    for at, env in envs.items():
+        for variable in filter(env.get, RUNTIME_VARIABLES):
             document.fail(
-                (*where, "env", name),
-                f"the runtime '{options.runtime}' must add no device but those of the lease.",
+                (*at, "env", variable),
+                f"the runtime '{target.container.runtime}' must add no device but those of the lease.",
                 "Remove it: accelci sets this variable for the container.",
             )
 
@@ -67,6 +80,8 @@ def _check_values(options: ContainerOptions, at: Location, document: Document) -
                 f"'{value}' is not a limit.",
                 "Write a number, -1 for unlimited, or SOFT:HARD with the lower one first.",
             )
+    if options.network.lower() in _BUILT_IN_NETWORKS:
+        options.network = options.network.lower()
     for key, name in {"runtime": options.runtime, "network": options.network}.items():
         if not _ENGINE_NAME.fullmatch(name):
             document.fail((*at, key), f"'{name}' is not the name of a {key}.", "See `docker info`.")

@@ -1,5 +1,6 @@
 """Mounts as users write them."""
 
+import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
@@ -62,6 +63,23 @@ def keep_out(mounts: Sequence[Mount], env: Environment, private: Mapping[str, st
                 raise UsageError(
                     f"Mounting {source} would give every job {what}.", "Mount a narrower folder."
                 )
+
+
+def make_mount_points(mounts: Sequence[Mount], workspace: Path) -> None:
+    """Make the mount points that lie in the workspace. The engine would leave them there as root's."""
+    for mount in mounts:
+        target = Path(mount["Target"])
+        around = [other for other in mounts if Path(other["Target"]) in target.parents]
+        if not around:
+            continue
+        nearest = max(around, key=lambda other: len(other["Target"]))
+        point = Path(nearest["Source"], target.relative_to(nearest["Target"]))
+        if point.is_relative_to(workspace) and not os.path.lexists(point):
+            point.parent.mkdir(parents=True, exist_ok=True)
+            if mount["Type"] == "volume" or Path(mount["Source"]).is_dir():
+                point.mkdir()
+            elif Path(mount["Source"]).exists():  # or the engine says that it is missing
+                point.touch()
 
 
 def prepare_volumes(client: "DockerClient", image: str, mounts: Sequence[Mount], **options: Any) -> None:

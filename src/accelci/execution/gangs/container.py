@@ -129,7 +129,7 @@ class Container:
         ours = {
             n: v for n, v in request.env.items() if n in request.named_variables or _PASSED_IN.fullmatch(n)
         }
-        # The runner's user has no account in the image, and pip falls back to installing under HOME.
+        # For a user who is not root, pip falls back to installing under HOME.
         home = image_env.get("HOME", "/root")
         path = ":".join([*request.added_path, f"{home}/.local/bin", image_env.get("PATH", os.defpath)])
         # A blank one was only for the runtime, and a library might take it for a mask.
@@ -174,6 +174,7 @@ class Container:
         package = Path(site.DIRECTORY).parents[1]
         ours = [bind(request.workspace, request.workspace), bind(self._scratch, self._scratch)]
         mounts = [*ours, bind(package, package, read_only=True), *self._mounts]
+        containers.make_mount_points(mounts, request.workspace)
         options = containers.device_options(request.backend, devices, request.env, mounts)
         chosen = request.container
         options = containers.with_options(options, chosen, request.backend, devices)
