@@ -27,7 +27,7 @@ targets:
     container: {ipc: host, setup-as-root: true}
     env: {FI_PROVIDER: tcp, I_MPI_SHM: "off"}
     setup: |
-      apt-get update && apt-get install -y clinfo libaio-dev python3-pip python3.11 python3.11-dev
+      apt-get update; apt-get install -y clinfo libaio-dev python3-pip python3.11 python3.11-dev
       pip install -U pip py-cpuinfo
       pip install --index-url https://download.pytorch.org/whl/xpu torch==2.10.0 torchaudio torchvision
       pip install '.[autotuning,dev]'
