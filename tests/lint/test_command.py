@@ -185,6 +185,30 @@ def test_cudas_current_device_and_autocast_are_advice_until_backends_are_named(c
     assert found(fields=("rule", "severity")) == [f"{rule}:advice"]
 
 
+def test_backends_on_the_command_line_replace_the_configs():
+    write({"a.py": BAD, "kernels/a.py": BAD})
+    write({"accelci.yml": TARGETS + "lint: {overrides: [{paths: [kernels/], backends: [cuda]}]}"})
+    assert found() == found("--backend", "rocm") == []
+    for options in (["--backend", "XPU", "--backend", "npu"], ["--backend", "xpu,npu"]):
+        (finding,) = found(*options, fields=("path", "severity", "message"))
+        assert finding.startswith("a.py:error:") and "Affects xpu and npu." in finding
+
+
+def test_a_run_with_no_backends_gives_the_command_that_shows_what_it_held_back():
+    Path("accelci.yml").unlink()
+    code = "x.cuda()\nx.to(device, torch.float64)\nx.to(0)\nassert x.is_cuda\ndef on_cuda(): x.cuda()\n"
+    write({"my lib/a.py": f"import torch\n{code}", "other.py": BAD, "clean.py": "assert x.is_cuda"})
+    result = lint("my lib")
+    *_, count, command = result.stdout.splitlines()
+    assert result.exit_code == 0 and " 3 findings " in count
+    assert command == "To see them, run: accelci lint --backend xpu --backend npu --backend cpu 'my lib'"
+    named = lint(*shlex.split(command.partition("accelci lint")[2]))
+    assert named.exit_code == 1 and "1 error, 2 warnings" in named.stdout
+    assert "--backend" not in named.stdout + lint("clean.py").stdout
+    write({"accelci.yml": "lint: {rules: {hardcoded-cuda: advice}}"})
+    assert "--backend" not in lint("other.py").stdout
+
+
 PROBE = "import torch\ndef {}():\n    return {}\n"
 CUDA_PROBE = PROBE.format("is_graphs_supported", "torch.cuda.is_available()")
 
@@ -312,6 +336,7 @@ lint:
         ("lint: {rules: {hardcode-cuda: off}}", [], "Did you mean 'hardcoded-cuda'?"),
         ("lint: {rules: {cuda-api: fatal}}", [], "accelci.yml:1: lint.rules.cuda-api: unknown value"),
         ("lint: {backends: [cdua]}", [], "Did you mean 'cuda'?"),
+        ("lint: {}", ["--backend", "xpuu"], "Did you mean 'xpu'?"),
         ("lint: {min-torch: new}", [], "lint.min-torch"),
         ("lint: {exclude: ['!']}", [], "as in .gitignore"),
         ("lint: {}", ["missing.py"], "does not exist"),

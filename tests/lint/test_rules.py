@@ -10,7 +10,7 @@ HERE = Path(__file__).parent
 RULES = cases((HERE / "rules.txt").read_text())
 GUARDS = cases((HERE / "guards.txt").read_text())
 MANUAL = (HERE.parents[1] / "docs" / "lint-rules.md").read_text()
-ENTRIES = dict(re.findall(r"^## ([a-z-]+)\n(.*?)(?=^## |\Z)", MANUAL, re.MULTILINE | re.DOTALL))
+ENTRIES = dict(re.findall(r"^## ([a-z0-9-]+)\n(.*?)(?=^## |\Z)", MANUAL, re.MULTILINE | re.DOTALL))
 
 
 @pytest.mark.parametrize("title", RULES)
@@ -44,6 +44,22 @@ def test_cuda_is_right_on_rocm():
     assert lint(HEADER + code, backends=["cuda", "rocm"]) == []
     found = lint(HEADER + code, backends=["cuda", "xpu"])
     assert [finding.why.endswith("ffects xpu.") for finding in found] == [True] * 7
+
+
+@pytest.mark.parametrize(
+    ("guarded", "backend", "expected"),
+    [
+        ("mps", "npu", ["warning"]),
+        ("mps", "mps", []),
+        ("npu", "npu", []),
+        ("npu", "mlu", ["warning"]),
+        ("npu", "xpu", ["advice"]),
+        ("npu", "rocm", []),
+    ],
+)
+def test_float64_matters_on_the_backends_that_lack_it_and_have_no_guard(guarded, backend, expected):
+    code = f"kind = torch.float32 if x.device.type == {guarded!r} else torch.float64\nx.to(x.device, kind)"
+    assert [finding.severity for finding in lint(HEADER + code, backends=[backend])] == expected
 
 
 @pytest.mark.parametrize("code", ["net.to(0)", "net.to(acc.current_device())"])

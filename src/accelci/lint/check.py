@@ -11,7 +11,7 @@ from accelci.lint.model import SEVERITIES, UNREADABLE, Finding, Hit, Severity
 from accelci.lint.policy import Policy
 from accelci.lint.rules import RULES
 from accelci.lint.source import MAX_BYTES, Source, last_line, parse
-from accelci.lint.vendors import NONE, spell
+from accelci.lint.vendors import NONE, Backends, spell
 
 EXCLUDE_IT = "To leave the file out, add it to `lint.exclude`."
 _MAX_SPAN = 50  # lines of one expression that count as its own
@@ -52,11 +52,13 @@ class _Verdict(NamedTuple):
     severity: Severity
     hit: Hit
     affected: str
+    raised_by: Backends
 
 
 def _findings(source: Source, path: str, policy: Policy) -> list[Finding]:
     verdicts = sorted(
-        _verdicts(source, path, policy), key=lambda verdict: -SEVERITIES.index(verdict.severity)
+        _verdicts(source, path, policy),
+        key=lambda verdict: (-SEVERITIES.index(verdict.severity), not verdict.raised_by),
     )
     if not verdicts:
         return []
@@ -89,20 +91,31 @@ def _verdicts(source: Source, path: str, policy: Policy) -> Iterator[_Verdict]:
         if level == "off":
             continue
         for hit in rule.check(source, policy.audience):
-            at_risk = (hit.breaks | hit.doubtful) & policy.audience.backends
+            at_risk = (hit.breaks | hit.breaks_if_named | hit.doubtful) & policy.audience.backends
             if not at_risk:
                 continue
             reach = guards.reach(hit.node) & (guards.reach(hit.origin) if hit.origin else ANYWHERE)
             at_risk &= NONE if hit.about_cuda and reach.has_alternative else reach.possible
-            if certain := at_risk & hit.breaks & reach.likely:
-                perhaps = f", and perhaps {spell(at_risk - certain)}" if at_risk - certain else ""
-                yield _Verdict(rule.name, level, hit, f"Affects {spell(certain)}{perhaps}.")
-            elif at_risk:
-                yield _Verdict(rule.name, "advice", hit, f"May affect {spell(at_risk)}.")
+            if at_risk:
+                yield _verdict(rule.name, level, hit, at_risk, reach.likely, policy)
+
+
+def _verdict(
+    rule: str, level: Severity, hit: Hit, at_risk: Backends, likely: Backends, policy: Policy
+) -> _Verdict:
+    """Give a hit the rule's level if it is certain on some backend, and otherwise make it advice."""
+    if_named = at_risk & likely & (hit.breaks | hit.breaks_if_named)
+    certain = if_named & hit.breaks if policy.audience.assumed else if_named
+    would_fail = rule in policy.lowered or (level != "advice" and not certain)
+    raised_by = if_named if would_fail else NONE
+    if not certain:
+        return _Verdict(rule, "advice", hit, f"May affect {spell(at_risk)}.", raised_by)
+    perhaps = f", and perhaps {spell(at_risk - certain)}" if at_risk - certain else ""
+    return _Verdict(rule, level, hit, f"Affects {spell(certain)}{perhaps}.", raised_by)
 
 
 def _finding(source: Source, path: str, verdict: _Verdict) -> Finding:
-    rule, severity, hit, affected = verdict
+    rule, severity, hit, affected, raised_by = verdict
     line, column, end_column = _span(source, hit.node)
     lines = set(range(line, min(last_line(hit.node), line + _MAX_SPAN) + 1))
     why = f"{hit.why} {affected}"
@@ -111,7 +124,9 @@ def _finding(source: Source, path: str, verdict: _Verdict) -> Finding:
         if f"line {hit.origin.lineno} " not in why.lower():
             why += f" The value is from line {hit.origin.lineno}."
     text = source.lines[line - 1]
-    return Finding(path, line, column, end_column, rule, severity, why, hit.fix, text, frozenset(lines))
+    return Finding(
+        path, line, column, end_column, rule, severity, why, hit.fix, text, frozenset(lines), raised_by
+    )
 
 
 def _span(source: Source, node: ast.expr | ast.stmt | ast.keyword) -> tuple[int, int, int]:

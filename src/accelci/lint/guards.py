@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from accelci.lint import flow, subpackages
 from accelci.lint.conditions import UNKNOWN, Split, admitted, by_name, split
+from accelci.lint.handlers import recovers
 from accelci.lint.source import FUNCTIONS, Function, Source
 from accelci.lint.syntax import argument, dotted, integer, last_name, string, template
 from accelci.lint.vendors import (
@@ -26,10 +27,9 @@ from accelci.lint.vendors import (
 
 _EXITS = re.compile(r"((pytest|self|sys|os)\.)?(skip|skipTest|xfail|fail|_?exit)|\w*parser\.(error|exit)")
 _SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setUpModule", "setup_module", "__init__")
-_CATCH_ALL = {"Exception", "BaseException", "RuntimeError", "AssertionError"}
 # Features that only CUDA has, and mocks of it.
 _MEANT_FOR_CUDA = re.compile(
-    r"(patch|setattr)\b.*cuda|multi_processor_count|CUDAGraph\(|cuda\.graph\(|make_graphed_callables\("
+    r"(patch|setattr)\b.*cuda|CUDAGraph\(|cuda\.graph\(|make_graphed_callables\("
     rf"|(importorskip\(.|\n +(import|from) ){CUDA_LIBRARY.pattern}"
 )
 _ANY_GPU = {"gpu", "gpus", "multigpu"}  # outside a condition, these are as often any accelerator
@@ -79,7 +79,7 @@ def _suggested(name: str) -> Backends:
 
 
 def _asks_for_cuda(decorator: ast.expr) -> bool:
-    """Such as `@gpu_test`, `@ray.remote(num_gpus=1)` and `@triton.jit`."""
+    """Return whether a decorator asks for a GPU, as `@gpu_test` and `@ray.remote(num_gpus=1)` do."""
     wanted = (each.arg or "" for each in getattr(decorator, "keywords", ()) if integer(each.value))
     names = (last_name(decorator), *wanted)
     # Not every word of CUDA's: `@instrument_with_nvtx` runs anywhere.
@@ -134,7 +134,7 @@ class Guards:
             case ast.match_case(), "body":
                 return self._case(parent)
             case ast.Try(handlers=handlers), "body":
-                return Reach(has_alternative=any(map(_swallows, handlers)))
+                return Reach(has_alternative=any(map(recovers, handlers)))
             case ast.Module() | ast.ClassDef() | ast.FunctionDef() | ast.AsyncFunctionDef(), "body":
                 return self._entering(parent)
         return ANYWHERE
@@ -308,12 +308,6 @@ def _is_default(choice: ast.IfExp, arm: ast.AST) -> bool:
     """In `given if given else "cuda"`, other backends have a way to get by."""
     other = choice.body if arm is choice.orelse else choice.orelse
     return string(arm) in ("cuda", "nccl") and not template(other)
-
-
-def _swallows(handler: ast.ExceptHandler) -> bool:
-    caught = getattr(handler.type, "elts", [handler.type])
-    broad = handler.type is None or any(last_name(kind) in _CATCH_ALL for kind in caught)
-    return broad and not any(isinstance(node, ast.Raise) for node in ast.walk(handler))
 
 
 def _catches(item: ast.withitem) -> bool:

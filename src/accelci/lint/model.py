@@ -34,6 +34,8 @@ class Hit(NamedTuple):
     origin: ast.expr | None = None
     # Whether the fault is using CUDA, which is right as the last arm of a choice between vendors.
     about_cuda: bool = False
+    # Backends that count as `breaks` once the user names them, and until then as `doubtful`.
+    breaks_if_named: Backends = NONE
 
 
 class Rule(NamedTuple):
@@ -61,6 +63,8 @@ class Finding(NamedTuple):
     source: str = ""
     # Every line that takes part. With none, the finding is about the whole file.
     lines: frozenset[int] = frozenset()
+    # Naming any of these backends would raise this advice to a warning or an error.
+    raised_by: Backends = NONE
 
     @property
     def message(self) -> str:

@@ -1,7 +1,9 @@
 """Findings as text, JSON, SARIF and GitHub annotations."""
 
 import json
+import shlex
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
@@ -15,6 +17,7 @@ from accelci.lint.model import SEVERITIES, UNREADABLE, Finding, Severity
 from accelci.lint.rules import RULES
 from accelci.lint.run import Outcome
 from accelci.report.text import printable
+from accelci.worker.registry import STACKS
 
 _SUMMARIES = {UNREADABLE: "a file that was not checked", **{rule.name: rule.summary for rule in RULES}}
 _COLOURS = {"error": "red", "warning": "yellow", "advice": "cyan"}
@@ -66,6 +69,27 @@ def as_sarif(outcome: Outcome, least: Severity) -> str:
 
 
 FORMATS = {"text": as_text, "json": as_json, "sarif": as_sarif, "github": as_github}
+
+
+def backends_hint(outcome: Outcome, arguments: Sequence[str]) -> str:
+    """Say how many findings would fail the run if backends were named, and give a command that shows them.
+
+    `arguments` are the options and paths of this run. The result is empty if there are no such findings.
+    """
+    left = [finding for finding in outcome.findings if finding.raised_by]
+    count, options = len(left), []
+    for name in sorted(STACKS, key=lambda name: name == "cpu"):
+        if any(name in finding.raised_by for finding in left):
+            options += ["--backend", name]
+            left = [finding for finding in left if name not in finding.raised_by]
+    if not count:
+        return ""
+    these = f"{count:,} findings that are" if count > 1 else "1 finding that is"
+    command = _safe(shlex.join(["accelci", "lint", *options, *arguments]))
+    return (
+        f"No backends are named. Naming them would fail the run on {these} now only advice.\n"
+        f"To see {'them' if count > 1 else 'it'}, run: {command}"
+    )
 
 
 def _sarif_result(finding: Finding) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The settings, as they apply to each file."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from accelci.lint.rules import RULES
 from accelci.lint.vendors import BUILT_IN, EVERY, OTHER, Backends
 
 DEFAULT_LEVELS: dict[str, Level] = {UNREADABLE: "error", **{rule.name: rule.severity for rule in RULES}}
-_WITHOUT_BACKENDS: dict[str, Level] = {rule.name: "advice" for rule in RULES if rule.needs_backends}
+_NEED_BACKENDS = frozenset(rule.name for rule in RULES if rule.needs_backends)
 
 
 class Policy(NamedTuple):
@@ -25,6 +26,8 @@ class Policy(NamedTuple):
 
     audience: Audience
     levels: dict[str, Level]
+    # The rules that are only advice because no backends are named.
+    lowered: frozenset[str] = frozenset()
 
 
 class _LintAlone(Struct):
@@ -36,13 +39,15 @@ class _LintAlone(Struct):
 class Settings:
     """The project's lint settings. Gives each file its `Policy`."""
 
-    def __init__(self, lint: Lint, config: Config | None = None) -> None:
+    def __init__(self, lint: Lint, config: Config | None = None, named: Sequence[str] = ()) -> None:
+        """`named` holds the backends from the command line, which replace those of the config."""
+        named = named or lint.backends
         targets = [target.backend for target in config.targets.values()] if config else BUILT_IN
         versions = [lint.min_torch] if lint.min_torch else _torch_axis(config) if config else []
         audience = Audience(
-            _backends(lint.backends or list(targets)),
+            _backends(named or list(targets)),
             min(filter(None, map(_version, versions)), default=None),
-            assumed=not config and not lint.backends,
+            assumed=not config and not named,
         )
         self._base = Policy(audience, _levels(lint.rules))
         self._excluded = _patterns(lint.exclude)
@@ -52,7 +57,7 @@ class Settings:
         ]
 
     @classmethod
-    def load(cls, path: Path) -> "Settings":
+    def load(cls, path: Path, named: Sequence[str] = ()) -> "Settings":
         try:
             config = load_config(path)
         except UsageError as error:
@@ -61,22 +66,24 @@ class Settings:
                     lint = Document(path, file.read(MAX_BYTES + 1)).read(_LintAlone).lint
             except (UsageError, OSError):
                 raise error from None
-            return cls(lint)
-        return cls(config.lint, config)
+            return cls(lint, named=named)
+        return cls(config.lint, config, named)
 
     def policy(self, path: PurePath) -> Policy | None:
         """None for a file that is excluded."""
         if self._excluded.match_file(path):
             return None
-        audience, levels = self._base
+        audience, levels, _ = self._base
         for patterns, only, changes in self._overrides:
             if patterns.match_file(path):
                 audience = audience._replace(backends=only, assumed=False) if only else audience
                 levels = levels | changes
-        return Policy(audience, DEFAULT_LEVELS | (_WITHOUT_BACKENDS if audience.assumed else {}) | levels)
+        lowered = _NEED_BACKENDS.difference(levels) if audience.assumed else frozenset()
+        advice: dict[str, Level] = dict.fromkeys(lowered, "advice")
+        return Policy(audience, DEFAULT_LEVELS | advice | levels, lowered)
 
 
-def _backends(names: list[str]) -> Backends:
+def _backends(names: Sequence[str]) -> Backends:
     for name in names:
         if name.lower() not in EVERY and name.lower() not in backends.names():
             raise UsageError(f"lint: unknown backend '{name}'.", suggest(name, backends.names()))

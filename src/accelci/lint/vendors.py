@@ -48,10 +48,10 @@ _BY_WORD = {
     **{word: backends for backends, synonyms in _SYNONYMS.items() for word in synonyms.split()},
 }
 _WORD = re.compile(r"ROCm|[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*")
-# Packages that their makers build only for CUDA and ROCm.
+# Packages that their makers build only for CUDA and ROCm. Triton is not one: XPU and NPU have it too.
 CUDA_LIBRARY = re.compile(
     r"(?<![a-z])(apex|cupy|cutlass|deep_ep|deep_gemm|flash_attn|flashinfer|megatron|ms_?amp|pycuda|pynvml|tensorrt"
-    r"|transformer_?engine|triton)(?![a-z])"
+    r"|transformer_?engine)(?![a-z])"
 )
 
 

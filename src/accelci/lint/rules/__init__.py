@@ -14,6 +14,7 @@ _MODULES = (
     "cuda_autocast",
     "cuda_api",
     "hardcoded_nccl",
+    "hardcoded_float64",
     "cuda_mask",
     "mask_as_integers",
     "mask_overwritten",

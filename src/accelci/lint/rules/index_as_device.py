@@ -61,7 +61,7 @@ def _hit(source: Source, audience: Audience, node: ast.expr, origin: ast.expr) -
     if vendor == CUDA:
         why = "`torch.cuda.current_device()` raises without CUDA, and its result is an index with no type."
         # As with any use of `torch.cuda`, the code may be for CUDA on purpose.
-        return Hit(node, why, _FIX, NONE if audience.assumed else NOT_CUDA, NOT_CUDA, origin, about_cuda=True)
+        return Hit(node, why, _FIX, origin=origin, about_cuda=True, breaks_if_named=NOT_CUDA)
     breaks, doubtful = bare_index_breaks(audience)
     why = f"`{last_name(origin)}()` returns an integer. {BARE_INDEX}"
     return Hit(node, why, _FIX, breaks & (vendor or EVERY), doubtful & (vendor or EVERY), origin)

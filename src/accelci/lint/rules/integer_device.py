@@ -21,8 +21,6 @@ _WORDS = (re.compile(r"\.to\([0-9]"), re.compile(r"dev(ice)?( = |=|\()[0-9]"))
 
 def check(source: Source, audience: Audience) -> Iterator[Hit]:
     breaks, doubtful = bare_index_breaks(audience)
-    if audience.assumed:
-        breaks, doubtful = breaks - CPU, doubtful | CPU
     for slot in slots(source, *_WORDS):
         origin = flow.value(source, slot.value)
         if integer(origin) is None or not slot.of_torch or takes_an_index(source, slot.call):
@@ -30,7 +28,7 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
         # Only asking it for its type is backend-from-index.
         is_asked = isinstance(source.parent(slot.call), ast.Attribute) and is_torch_device(source, slot.call)
         if not is_asked and not expects_error(source, slot.call):
-            yield Hit(slot.value, BARE_INDEX, USE_DEVICE, breaks, doubtful, origin)
+            yield Hit(slot.value, BARE_INDEX, USE_DEVICE, breaks - CPU, doubtful, origin, breaks_if_named=CPU)
 
 
 RULE = Rule("integer-device", "warning", "an integer used as a device", check)

@@ -21,14 +21,14 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
             continue
         if not source.says(_CHECKED, call):
             # With no fallback of its own, the code may be meant only for accelerators.
-            wants_cpu = not audience.assumed or source.says(_FALLBACK, call)
+            wants_cpu = source.says(_FALLBACK, call)
             yield Hit(
                 call,
                 "This names what torch was built for, even if the host has none. A CPU build gives None.",
                 "Pass `check_available=True` (torch 2.7 or later) and handle None, "
                 "or write `accelci.device.get()`.",
                 CPU if wants_cpu else NONE,
-                CPU,
+                breaks_if_named=CPU,
             )
 
 
