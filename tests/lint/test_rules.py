@@ -11,6 +11,24 @@ RULES = cases((HERE / "rules.txt").read_text())
 GUARDS = cases((HERE / "guards.txt").read_text())
 MANUAL = (HERE.parents[1] / "docs" / "lint-rules.md").read_text()
 ENTRIES = dict(re.findall(r"^## ([a-z0-9-]+)\n(.*?)(?=^## |\Z)", MANUAL, re.MULTILINE | re.DOTALL))
+LEFT_OUT = """
+def lists(kind):
+    pin = kind in ("cuda", "npu")  #? backend-left-out
+    parser.add_argument("--device", choices=["cpu", "cuda"])  #? backend-left-out
+    fast = kind in ("cuda", "cpu") or kind in ("npu", "mps") or tool in ("cuda", "npu", "gcc")
+def chain():
+    if torch.cuda.is_available():  #? backend-left-out
+        return "cuda"
+    elif torch.backends.mps.is_available():
+        return "mps"
+    elif is_npu_available():
+        return "npu"
+def handled_apart(kind):
+    return wait() if kind == "xpu" else kind in ("cuda", "npu")
+def guarded(kind):
+    if is_npu_available():
+        return kind in ("cuda", "npu")
+"""
 
 
 @pytest.mark.parametrize("title", RULES)
@@ -24,9 +42,8 @@ def test_guards_are_understood(title):
 
 
 def test_every_rule_has_a_case_and_an_entry_in_the_manual():
-    assert set(re.findall(r"#[!?] ([\w-]+)", "".join(RULES.values()))) | {"unreadable-file"} == set(
-        DEFAULT_LEVELS
-    )
+    tested = re.findall(r"#[!?] ([\w-]+)", "".join([*RULES.values(), LEFT_OUT]))
+    assert {*tested, "unreadable-file"} == set(DEFAULT_LEVELS)
     assert list(ENTRIES) == list(DEFAULT_LEVELS)
     assert {name: entry.split()[0].strip("*.").lower() for name, entry in ENTRIES.items()} == DEFAULT_LEVELS
 
@@ -34,8 +51,14 @@ def test_every_rule_has_a_case_and_an_entry_in_the_manual():
 @pytest.mark.parametrize("rule", [name for name in ENTRIES if name != "unreadable-file"])
 def test_the_manuals_examples_are_flagged_before_and_clean_after(rule):
     before, after = re.search(r"# Before\n(.*)# After\n(.*)```", ENTRIES[rule], re.DOTALL).groups()
-    assert [finding.rule for finding in lint(HEADER + before)] == [rule]
-    assert lint(HEADER + "import accelci.device\n" + after) == []
+    settings = {"backends": ["cuda", "xpu"]} if rule == "backend-left-out" else {}
+    assert [finding.rule for finding in lint(HEADER + before, **settings)] == [rule]
+    assert lint(HEADER + "import accelci.device\n" + after, **settings) == []
+
+
+def test_a_list_of_device_types_must_hold_the_named_backends():
+    verify(LEFT_OUT, backends=["cuda", "rocm", "xpu", "cpu"])
+    assert lint(HEADER + LEFT_OUT) == lint(HEADER + LEFT_OUT, backends=["cuda", "rocm"]) == []
 
 
 def test_cuda_is_right_on_rocm():

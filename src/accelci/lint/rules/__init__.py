@@ -11,6 +11,7 @@ _MODULES = (
     "backend_from_index",
     "hardcoded_cuda",
     "cpu_fallback",
+    "backend_left_out",
     "cuda_autocast",
     "cuda_api",
     "hardcoded_nccl",
