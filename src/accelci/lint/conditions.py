@@ -62,7 +62,8 @@ def split(source: Source, node: ast.expr, hops: int = 3) -> Split:
             return ~split(source, operand, hops)
         case ast.BoolOp(op=op, values=operands):
             join = operator.and_ if isinstance(op, ast.And) else operator.or_
-            return functools.reduce(join, (split(source, operand, hops) for operand in operands))
+            telling = _without_none_check(operands) if isinstance(op, ast.And) else operands
+            return functools.reduce(join, (split(source, operand, hops) for operand in telling))
         case ast.Constant(value=constant):
             return Split(EVERY, NONE) if constant else Split(NONE, EVERY)
         case ast.NamedExpr(value=inner) | ast.GeneratorExp(elt=inner) | ast.ListComp(elt=inner):
@@ -75,6 +76,17 @@ def split(source: Source, node: ast.expr, hops: int = 3) -> Split:
             followed = _followed(source, node, hops - 1) if hops else UNKNOWN
             return by_name(_name(source, node)) if followed == UNKNOWN else followed
     return UNKNOWN
+
+
+def _without_none_check(operands: list[ast.expr]) -> list[ast.expr]:
+    """Reduce `d is not None and d.type == "npu"` to its second half, which alone names the backend."""
+    match operands:
+        case [
+            ast.Compare(left=subject, ops=[ast.IsNot()], comparators=[ast.Constant(value=None)]),
+            ast.Compare(left=ast.Attribute(value=owner, attr="type")),
+        ] if dotted(subject) == dotted(owner):
+            return operands[1:]
+    return operands
 
 
 def _followed(source: Source, node: ast.expr, hops: int) -> Split:

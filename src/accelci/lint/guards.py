@@ -30,7 +30,7 @@ _SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setUpModule", 
 # Features that only CUDA has, and mocks of it.
 _MEANT_FOR_CUDA = re.compile(
     r"(patch|setattr)\b.*cuda|CUDAGraph\(|cuda\.graph\(|make_graphed_callables\("
-    rf"|(importorskip\(.|\n +(import|from) ){CUDA_LIBRARY.pattern}"
+    rf"|(importorskip\(.|\n +(import|from) )(cuda\b|{CUDA_LIBRARY.pattern})"
 )
 _ANY_GPU = {"gpu", "gpus", "multigpu"}  # outside a condition, these are as often any accelerator
 _CAPABILITY = {"supported", "supports", "compatible"}
@@ -233,7 +233,9 @@ class Guards:
     def _enter(self, scope: ast.Module | ast.ClassDef | Function) -> Reach:
         if isinstance(scope, ast.Module):
             imports = list(_imported(scope.body))
-            needs_cuda = any(is_cuda_library(name.partition(".")[0]) for name in imports)
+            packages = {name.partition(".")[0] for name in imports}
+            # NVIDIA's Python packages share the name `cuda`, as in `cuda.tile` and `cuda.bindings`.
+            needs_cuda = "cuda" in packages or any(map(is_cuda_library, packages))
             needs_cuda = needs_cuda or subpackages.need_cuda(self._file, imports)
             likely = CUDA if needs_cuda else _suggested(self._source.path.as_posix())
             likely &= _described(ast.get_docstring(scope) or "")

@@ -51,7 +51,7 @@ _WORD = re.compile(r"ROCm|[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*")
 # Packages that their makers build only for CUDA and ROCm. Triton is not one: XPU and NPU have it too.
 CUDA_LIBRARY = re.compile(
     r"(?<![a-z])(apex|cupy|cutlass|deep_ep|deep_gemm|flash_attn|flashinfer|megatron|ms_?amp|pycuda|pynvml|tensorrt"
-    r"|transformer_?engine)(?![a-z])"
+    r"|transformer_?engine|nvshmem|cutile)(?![a-z])"
 )
 
 

@@ -6,7 +6,7 @@ from accelci.lint import flow
 from accelci.lint.model import Audience, Hit, Rule
 from accelci.lint.placement import USE_DEVICE, Slot, is_torch_device, slot_of
 from accelci.lint.source import Source
-from accelci.lint.syntax import dotted, expects_error, last_name, template
+from accelci.lint.syntax import argument, dotted, expects_error, last_name, template
 from accelci.lint.vendors import NONE, NOT_CUDA
 
 _CUDA_DEVICE = re.compile(r"cuda(:([0-9]*|\{\}))?")
@@ -14,7 +14,7 @@ _WHY = "This names CUDA as the device, and placing anything there raises without
 
 
 def check(source: Source, audience: Audience) -> Iterator[Hit]:
-    for hit in (*_calls(source), *_stored(source)):
+    for hit in (*_calls(source), *_device_maps(source), *_stored(source)):
         if not expects_error(source, hit.node):
             yield hit._replace(about_cuda=True)
 
@@ -29,6 +29,15 @@ def _calls(source: Source) -> Iterator[Hit]:
             for origin in filter(_names_cuda, flow.values(source, slot.value)):
                 breaks = NONE if _may_go_unused(source, slot) else NOT_CUDA
                 yield Hit(slot.value, _WHY, USE_DEVICE, breaks, NOT_CUDA, origin)
+
+
+def _device_maps(source: Source) -> Iterator[Hit]:
+    """Yield each `device_map="cuda"`, with which Hugging Face's libraries load a model onto CUDA."""
+    for call in source.nodes(ast.Call, "device_map"):
+        given = argument(call, None, "device_map") if last_name(call).startswith("from_") else None
+        if given:
+            origins = filter(_names_cuda, flow.values(source, given))
+            yield from (Hit(given, _WHY, USE_DEVICE, NOT_CUDA, origin=origin) for origin in origins)
 
 
 def _may_go_unused(source: Source, slot: Slot) -> bool:
