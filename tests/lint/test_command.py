@@ -51,7 +51,7 @@ def test_text_shows_the_line_the_reason_and_the_fix():
     result = lint()
     assert result.exit_code == 1
     assert result.stdout.splitlines() == [
-        "warning[cuda-api]: `torch.cuda` in shared code",
+        "warning[cuda-api]: `torch.cuda` in code that other backends run",
         " --> net.py:4:6",
         "4 | 名 = torch.cuda.Event()",
         "  |      ^^^^^^^^^^^^^^^^^^",

@@ -85,6 +85,13 @@ def test_float64_matters_on_the_backends_that_lack_it_and_have_no_guard(guarded,
     assert [finding.severity for finding in lint(HEADER + code, backends=[backend])] == expected
 
 
+@pytest.mark.parametrize(("checked", "count"), [("where", 0), ("stream", 1)])
+def test_checking_the_device_for_none_does_not_weaken_a_guard(checked, count):
+    code = f"small = {checked} is not None and where.type == 'npu'\n"
+    code += "x.to(device=where, dtype=torch.float32 if small else torch.float64)"
+    assert len(lint(HEADER + code, backends=["npu"])) == count
+
+
 @pytest.mark.parametrize("code", ["net.to(0)", "net.to(acc.current_device())"])
 @pytest.mark.parametrize(
     ("backends", "min_torch", "expected"),
@@ -121,7 +128,7 @@ def test_a_module_may_say_that_it_is_for_cuda(docstring, severity):
     [
         ("synchronize", "`torch.get_device_module(device).synchronize`, or"),
         ("reset_max_memory_allocated", ".reset_peak_memory_stats` where the device is not the CPU"),
-        ("memory_summary", "XPU has nothing of that name"),
+        ("memory_summary", "`torch.xpu` has no equivalent"),
     ],
 )
 def test_a_fix_names_only_what_other_backends_have(name, advised):

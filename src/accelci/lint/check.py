@@ -1,4 +1,4 @@
-"""From a file's bytes to its findings."""
+"""Runs the rules on one file, and turns their hits into findings."""
 
 import ast
 from collections.abc import Iterator
@@ -14,17 +14,20 @@ from accelci.lint.source import MAX_BYTES, Source, last_line, parse
 from accelci.lint.vendors import NONE, Backends, spell
 
 EXCLUDE_IT = "To leave the file out, add it to `lint.exclude`."
-_MAX_SPAN = 50  # lines of one expression that count as its own
+_MAX_SPAN = 50  # the most lines of one expression that count as part of its finding
 
 
 def check_bytes(data: bytes, path: str, name: PurePath, policy: Policy) -> list[Finding]:
-    """`path` is shown to the user. `name` is the part of it that is the project's own."""
+    """Return the findings in a file's content.
+
+    `path` is shown to the user. `name` is the same path without the directories above the project.
+    """
     if len(data) > MAX_BYTES:
         return unreadable(path, policy, "The file is over the limit of 2 MiB.")
     try:
         source = parse(data, name)
     except SyntaxError as error:
-        fix = "Fix the syntax, or run accelci on a Python as new as the code's."
+        fix = "Fix the syntax. If it is new syntax, run accelci with a Python version that has it."
         return unreadable(path, policy, f"The file does not parse: {error.msg}.", fix, error.lineno or 1)
     except (ValueError, LookupError) as error:
         return unreadable(path, policy, f"The file is not text: {error}.", "Save it as UTF-8.")
@@ -67,7 +70,7 @@ def _findings(source: Source, path: str, policy: Policy) -> list[Finding]:
     found: dict[tuple[str, int], Finding] = {}
     for verdict in verdicts:
         rule, node = verdict.rule, verdict.hit.node
-        # One mistake gets one finding, and one line gets one of each rule.
+        # Report each mistake once, and each rule at most once on a line.
         if claimed.setdefault(_subject(verdict.hit), rule) != rule or (rule, node.lineno) in found:
             continue
         finding = _finding(source, path, verdict)
@@ -77,14 +80,17 @@ def _findings(source: Source, path: str, policy: Policy) -> list[Finding]:
 
 
 def _subject(hit: Hit) -> ast.AST | int:
-    """Using CUDA twice in a line is one mistake. So is using it and passing the result on."""
+    """Return a key that is equal for hits that are the same mistake.
+
+    Two uses of CUDA on one line are one mistake. So are a CUDA call and a later use of its result.
+    """
     if not hit.about_cuda:
         return hit.node
     return (hit.origin if isinstance(hit.origin, ast.Call) else hit.node).lineno
 
 
 def _verdicts(source: Source, path: str, policy: Policy) -> Iterator[_Verdict]:
-    """The hits that can run on a backend that matters and that they break on."""
+    """Yield the hits whose code can run on a backend that the project supports and that it breaks on."""
     guards = Guards(source, Path(path))
     for rule in RULES:
         level = policy.levels[rule.name]
@@ -130,7 +136,7 @@ def _finding(source: Source, path: str, verdict: _Verdict) -> Finding:
 
 
 def _span(source: Source, node: ast.expr | ast.stmt | ast.keyword) -> tuple[int, int, int]:
-    """The line to show, and the columns to mark in it. The parser counts bytes, and people characters."""
+    """Return the line to show and the columns to mark. Columns count characters, not the parser's bytes."""
     line, start, end = node.lineno, node.col_offset, node.end_col_offset or 0
     if isinstance(node, ast.Attribute) and last_line(node) > line:  # the end of a long chain
         line, start = last_line(node), max(0, end - len(node.attr) - 1)
@@ -140,6 +146,6 @@ def _span(source: Source, node: ast.expr | ast.stmt | ast.keyword) -> tuple[int,
 
 
 def _ends_of_statement(source: Source, node: ast.AST) -> set[int]:
-    """A formatter moves a trailing comment to one of these."""
+    """Return the first and last lines of a statement, where a formatter may move an ignore comment."""
     statement = source.statement_of(node)
     return {statement.lineno} if hasattr(statement, "body") else {statement.lineno, last_line(statement)}

@@ -1,7 +1,7 @@
-"""What a condition or a decorator says about the backend.
+"""Works out which backends a condition or a decorator lets through.
 
-Projects wrap their probes (`is_xpu_available()`, `HAS_CUDA`, `@require_multi_gpu`), and the wrappers live in
-other files. So whatever cannot be followed is read by the words in its name.
+Projects wrap their checks for a backend, as in `is_xpu_available()`, `HAS_CUDA` and `@require_multi_gpu`.
+When such a wrapper is defined in another file, its meaning is guessed from the words in its name.
 """
 
 import ast
@@ -92,7 +92,7 @@ def _without_none_check(operands: list[ast.expr]) -> list[ast.expr]:
 def _followed(source: Source, node: ast.expr, hops: int) -> Split:
     if isinstance(node, ast.Name):
         origin = flow.value(source, node)
-        # A flag that is a constant here is there to be changed.
+        # A flag that is set to a constant is meant to be edited, so its value proves nothing.
         return UNKNOWN if isinstance(origin, (ast.Name, ast.Constant)) else split(source, origin, hops)
     if len(kept := flow.stored(source, node)) == 1:
         return UNKNOWN if isinstance(kept[0], ast.Constant) else split(source, kept[0], hops)
@@ -101,7 +101,7 @@ def _followed(source: Source, node: ast.expr, hops: int) -> Split:
 
 
 def returned(source: Source, body: list[ast.stmt], hops: int = 3) -> Split:
-    """What a predicate's result says, from its plain and its early returns."""
+    """Return the backends on which a function can return true and false, going by its `return`s."""
     result, left = Split(NONE, NONE), EVERY
     for statement in body:
         match statement:
@@ -119,7 +119,7 @@ def returned(source: Source, body: list[ast.stmt], hops: int = 3) -> Split:
 
 
 def _name(source: Source, node: ast.expr) -> str:
-    """A name with its aliases resolved, and with the short strings that it is called with."""
+    """Return a node's name with import aliases resolved, followed by any one-word string arguments."""
     if not isinstance(node, ast.Call):
         return flow.qualified(source, node) or dotted(node)
     texts = [text for given in node.args for text in map(string, getattr(given, "elts", [given])) if text]
@@ -148,7 +148,7 @@ def _comparison(source: Source, left: ast.expr, op: ast.cmpop, right: ast.expr, 
         return ~Split.on(backends) if negated else Split.on(backends)
     if not (holds := _ORDERINGS.get(type(op))):
         return UNKNOWN
-    # A count of devices is 0 on every other backend.
+    # One vendor's device count is 0 on every other vendor's host.
     for count, bound, compare in ((left, right, holds), (right, left, lambda a, b: holds(b, a))):
         subject = split(source, count, hops) if integer(count) is None else UNKNOWN
         if subject.true not in (EVERY, NONE):
@@ -159,7 +159,7 @@ def _comparison(source: Source, left: ast.expr, op: ast.cmpop, right: ast.expr, 
 
 
 def _literal(source: Source, node: ast.expr, nested: bool = False) -> Backends:
-    """The backends that `"cuda:0"`, `("xpu", "npu")`, `torch.device("cuda")` or `Kind.MULTI_GPU` names."""
+    """Return the backends in a value such as `"cuda:0"`, `("xpu", "npu")` or `Kind.MULTI_GPU`."""
     origin = flow.value(source, node)
     match origin:
         case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Set(elts=items) if not nested:
@@ -175,7 +175,7 @@ def _literal(source: Source, node: ast.expr, nested: bool = False) -> Backends:
 
 
 def admitted(source: Source, decorator: ast.expr) -> Backends:
-    """The backends that a decorator, a pytest mark or a call such as `require_cuda()` lets through."""
+    """Return the backends that a decorator, a pytest mark or a call like `require_cuda()` lets through."""
     origin = flow.value(source, decorator)
     if isinstance(origin, (ast.List, ast.Tuple)):
         return EVERY.intersection(*(_admitted(source, flow.value(source, mark)) for mark in origin.elts))
@@ -191,7 +191,7 @@ def _admitted(source: Source, node: ast.expr) -> Backends:
     if name == "skip":
         return NONE
     called, _, arguments = _name(source, node).partition(" ")
-    # Of `tests.cuda_utils.require_torch`, only the end is about the test.
+    # Of `tests.cuda_utils.require_torch`, only the last part says what the test needs.
     words = words_of(name) | (words_of(called) & {"mark"})
     if name in ("parametrize", "filterwarnings") or not words & {"skip", "if", *_DEMANDS}:
         return EVERY

@@ -1,4 +1,4 @@
-"""Which files to check."""
+"""Finds the files to check."""
 
 import os
 import tempfile
@@ -17,11 +17,11 @@ class File(NamedTuple):
     """A Python file to check."""
 
     path: str  # to open and to show
-    name: PurePath  # without the directories above the project, which say nothing about it
+    name: PurePath  # relative to the project, so that a parent folder named `cuda` has no effect
 
 
 def find(paths: Sequence[Path]) -> list[File]:
-    """The Python files under `paths`. What is named outright is checked even if git ignores it."""
+    """Return the Python files under `paths`. A path in `paths` is checked even if git ignores it."""
     here = Path.cwd()
     found: dict[Path, File] = {}
     for given in paths:

@@ -1,4 +1,4 @@
-"""Follows names to what they stand for: imports, variables and the file's own functions."""
+"""Resolves a name to what it refers to: an import, a variable's value or a function of the same file."""
 
 import ast
 import bisect
@@ -14,7 +14,7 @@ _STORES_ON_SELF = re.compile(r"self\.\w+(: .*)? ?=[^=]")
 
 
 def definitions(source: Source, name: ast.Name) -> list[Binding]:
-    """The bindings that may be in force at a use of a name, latest first."""
+    """Return the bindings that may have given a name its value at this use, latest first."""
     runs_later = False
     for scope in source.scopes(name):
         if bindings := source.bindings(scope, name.id):
@@ -45,7 +45,7 @@ def _reaching(source: Source, bindings: list[Binding], use: ast.Name) -> list[Bi
 
 
 def exclusive(source: Source, one: ast.AST, other: ast.AST) -> bool:
-    """Whether two nodes are in opposite arms of a branch."""
+    """Return whether one node is in the `if` part of a branch and the other in its `else` part."""
     arms: dict[ast.AST, str] = {
         parent: field for parent, field in source.ancestry(one) if isinstance(parent, (ast.If, ast.IfExp))
     }
@@ -64,7 +64,7 @@ def assigned(source: Source, binding: Binding | ast.Attribute) -> ast.expr | Non
 
 
 def iterated(source: Source, binding: Binding) -> ast.expr | None:
-    """What a loop variable runs over; for `for a, b in x`, only `a` counts."""
+    """Return what a loop variable iterates over. In `for a, b in x`, only `a` gives a result."""
     parent, field = source.places[binding]
     if isinstance(parent, ast.Tuple) and parent.elts[0] is binding:
         parent, field = source.places[parent]
@@ -72,7 +72,7 @@ def iterated(source: Source, binding: Binding) -> ast.expr | None:
 
 
 def values(source: Source, node: ast.expr, hops: int = MAX_HOPS) -> Iterator[ast.expr]:
-    """The expressions that may give a node its value. A name that cannot be followed stands for itself."""
+    """Yield the expressions that may give a node its value. A name that is not resolved is yielded as is."""
     if isinstance(node, ast.IfExp):
         yield from values(source, node.body, hops)
         yield from values(source, node.orelse, hops)
@@ -81,26 +81,26 @@ def values(source: Source, node: ast.expr, hops: int = MAX_HOPS) -> Iterator[ast
     elif isinstance(node, ast.Name) and hops and node.id not in source.declared_global:
         found = _without_default(source, definitions(source, node))
         for value in [assigned(source, binding) for binding in found] or [None]:
-            # Several ways to go leave fewer hops for each, which keeps the search small.
+            # The remaining depth is divided between the definitions, to keep the search small.
             yield from values(source, value, (hops - 1) // len(found)) if value else [node]
     else:
         yield node
 
 
 def _without_default(source: Source, found: list[Binding]) -> list[Binding]:
-    """A value that a later branch replaces may be meant only for where that branch does not run."""
+    """Drop a default that a later branch replaces, since it may apply only to some backends."""
     return found[:1] + [older for older in found[1:] if exclusive(source, older, found[0])]
 
 
 def value(source: Source, node: ast.expr) -> ast.expr:
-    """The one expression that gives a node its value, or else the node."""
+    """Return the expression that gives a node its value, or the node itself if there are several."""
     found = values(source, node)
     first = next(found)
     return node if next(found, None) else first
 
 
 def origins(source: Source, node: ast.expr, hops: int = MAX_HOPS) -> Iterator[ast.expr]:
-    """Like `values`, and also through `or`, attributes of `self` and what the file's functions return."""
+    """Yield what `values` does, and also look through `or`, `self.name` and calls within the file."""
     for found in values(source, node, hops):
         further = _behind(source, found)[:_MAX_DEFINITIONS] if hops else []
         for each in further:
@@ -127,7 +127,7 @@ def _results(source: Source, function: Function) -> list[ast.expr]:
 
 
 def stored(source: Source, node: ast.expr) -> list[ast.expr]:
-    """What a class assigns to `self.name`, in its body and in its methods."""
+    """Return the values that a class assigns to `self.name`, in its body and in its methods."""
     match node:
         case ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name) if owner := source.class_of(node):
             targets = [*source.bindings(owner, name), *_stores(source).get((owner, name), ())]
@@ -146,14 +146,18 @@ def _stores(source: Source) -> dict[tuple[ast.ClassDef | None, str], list[ast.At
 
 
 def carriers(source: Source, word: str, is_wanted: Callable[[ast.expr], bool]) -> list[str]:
-    """Words for the attributes and functions by which a value leaves the parts that hold `word`."""
+    """Return the names of the attributes that store a wanted value and the functions that return one.
+
+    Only code that contains `word` is searched. A rule then searches for these names too, to find where the
+    value is used.
+    """
     names: list[str] = []
     kinds: list[type[ast.Assign | ast.AnnAssign | ast.Return]] = [ast.Assign, ast.AnnAssign, ast.Return]
     for statement in (statement for kind in kinds for statement in source.nodes(kind, word)):
         name = _carrier(source, statement)
         if name and statement.value and any(map(is_wanted, origins(source, statement.value))):
             names.append(name.lower())
-    # With more, looking for each would cost more than walking every function.
+    # With more names, it is faster to walk every function than to search for each name.
     return names if len(names) <= _MAX_CARRIERS else ["def "]
 
 
@@ -174,7 +178,10 @@ def _carrier(source: Source, statement: ast.stmt) -> str:
 
 
 def qualified(source: Source, node: ast.AST, hops: int = MAX_HOPS) -> str:
-    """`torch.cuda.init` for `c.init` after `from torch import cuda as c`; empty if it is no import."""
+    """Return the full dotted name of something that is imported, or an empty string for anything else.
+
+    After `from torch import cuda as c`, the name of `c.init` is `torch.cuda.init`.
+    """
     attributes = ""
     while isinstance(node, ast.Attribute):
         attributes, node = f".{node.attr}{attributes}", node.value
@@ -189,7 +196,7 @@ def qualified(source: Source, node: ast.AST, hops: int = MAX_HOPS) -> str:
 
 
 def _imported(source: Source, binding: Binding, hops: int) -> str | None:
-    """None for the `torch = None` of an optional import, which does not count."""
+    """Return the imported name that a binding refers to, or None for an optional import's `torch = None`."""
     if isinstance(binding, ast.alias):
         statement = source.parent(binding)
         if isinstance(statement, ast.ImportFrom):
@@ -202,7 +209,7 @@ def _imported(source: Source, binding: Binding, hops: int) -> str | None:
 
 
 def local_function(source: Source, node: ast.expr) -> Function | None:
-    """The function of this file that `name` or `self.name` stands for."""
+    """Return the function of this file that `name` or `self.name` refers to."""
     found: list[Binding] = []
     match node:
         case ast.Name():
@@ -216,7 +223,7 @@ def local_function(source: Source, node: ast.expr) -> Function | None:
 
 
 def uses(source: Source, node: ast.AST) -> list[ast.expr]:
-    """The reads of the variable that the node's statement assigns or adds to."""
+    """Return the places that read the variable that the node's statement assigns or appends to."""
     match source.statement_of(node):
         case (
             ast.Assign(targets=[ast.Name() as target])

@@ -1,4 +1,4 @@
-"""On which backends a piece of code can run."""
+"""Works out on which backends a piece of code can run, from the guards around it."""
 
 import ast
 import functools
@@ -32,20 +32,20 @@ _MEANT_FOR_CUDA = re.compile(
     r"(patch|setattr)\b.*cuda|CUDAGraph\(|cuda\.graph\(|make_graphed_callables\("
     rf"|(importorskip\(.|\n +(import|from) )(cuda\b|{CUDA_LIBRARY.pattern})"
 )
-_ANY_GPU = {"gpu", "gpus", "multigpu"}  # outside a condition, these are as often any accelerator
+_ANY_GPU = {"gpu", "gpus", "multigpu"}  # outside a condition, these often mean any accelerator
 _CAPABILITY = {"supported", "supports", "compatible"}
 _MAX_CALLS = 3
 _MAX_CALLERS = 30
-_MAX_SIBLINGS = 30  # operands, cases or entries that are read for one of them
+_MAX_SIBLINGS = 30  # the most operands, cases or dictionary entries that are read as guards
 
 
 class Reach(NamedTuple):
     """The backends on which a piece of code can run."""
 
     possible: Backends = EVERY
-    # What names and imports suggest. They prove nothing, so they only lower a finding to advice.
+    # The backends that names and imports suggest. This is a guess, so it only lowers a finding to advice.
     likely: Backends = EVERY
-    # Whether other vendors have their own arm, or a failure here is caught.
+    # Whether other vendors have a branch of their own, or a handler recovers from a failure here.
     has_alternative: bool = False
 
     def __and__(self, other: "Reach") -> "Reach":
@@ -67,7 +67,7 @@ ANYWHERE = Reach()
 
 
 def _arm(condition: Split) -> Reach:
-    """Where a condition holds."""
+    """Return the reach of the code that runs when a condition is true."""
     other = condition.false
     names_other_vendors = bool(other & OTHER_ACCELERATORS) and not other & {*CUDA, OTHER}
     return Reach(condition.true, has_alternative=names_other_vendors)
@@ -82,13 +82,13 @@ def _asks_for_cuda(decorator: ast.expr) -> bool:
     """Return whether a decorator asks for a GPU, as `@gpu_test` and `@ray.remote(num_gpus=1)` do."""
     wanted = (each.arg or "" for each in getattr(decorator, "keywords", ()) if integer(each.value))
     names = (last_name(decorator), *wanted)
-    # Not every word of CUDA's: `@instrument_with_nvtx` runs anywhere.
+    # Other CUDA words do not count: `@instrument_with_nvtx` runs on any backend.
     asks = (name for name in names if words_of(name) & {"cuda", *_ANY_GPU} and "skip" not in words_of(name))
     return is_cuda_library(dotted(decorator)) or any(by_name(name).true == CUDA for name in asks)
 
 
 def _described(docstring: str) -> Backends:
-    """A module's docstring that speaks of CUDA or its vendors, and of nothing else, says what it is for."""
+    """Return CUDA and ROCm if a module's docstring names them and no other backend, or else all backends."""
     words = words_of(docstring) - _ANY_GPU
     named = named_by(words)
     return CUDA if named and named <= CUDA and "cpu" not in words else EVERY
@@ -119,7 +119,7 @@ class Guards:
         return reach
 
     def _step(self, child: ast.AST) -> Reach:
-        """What being this child of its parent adds."""
+        """Return the limit that a node's parent puts on it, such as the condition of an `if`."""
         parent, field = self._source.places[child]
         if isinstance(child, ast.stmt):
             return self._block(parent, field)[child] & self._into_block(parent, field)
@@ -174,7 +174,7 @@ class Guards:
         return guarded & (Reach(named(case)) if named(case) else _arm(~Split.on(others)))
 
     def _before_each(self, parent: ast.AST, field: str) -> dict[ast.AST, Reach]:
-        """What the early exits above each statement of a block leave."""
+        """Return, for each statement of a block, the backends that get past the early exits above it."""
         reach, found = ANYWHERE, {}
         for statement in getattr(parent, field):
             found[statement] = reach
@@ -183,14 +183,14 @@ class Guards:
                 case ast.If(test=test, body=[*_, ast.Return()]):
                     reach &= _arm(~self._split(test))
                 case ast.If(test=ast.UnaryOp(op=ast.Not(), operand=needed), body=[ast.Expr(value=action)]):
-                    # Which hosts have the capability is known only to another file.
+                    # The check is defined in another file, so assume that it asks for a CUDA feature.
                     skips = last_name(action) in ("skip", "skipTest") and self._split(needed) == UNKNOWN
                     if skips and words_of(dotted(needed)) & _CAPABILITY:
                         reach &= Reach(likely=CUDA)
         return found
 
     def _past(self, statement: ast.stmt, in_callee: bool) -> Backends:
-        """The backends on which control gets past a statement."""
+        """Return the backends on which the code after a statement can run."""
         match statement:
             case ast.Raise() | ast.Continue() | ast.Break():
                 return NONE
@@ -212,7 +212,7 @@ class Guards:
                 if any(map(_EXITS.fullmatch, (dotted(call), flow.qualified(self._source, call.func)))):
                     return NONE
                 callee = flow.local_function(self._source, call.func)
-                by_name = admitted(self._source, call) or EVERY  # `reader.skip()` is no exit
+                by_name = admitted(self._source, call) or EVERY  # `reader.skip()` does not skip a test
                 return by_name & (self._survivors(callee) if callee else EVERY)
         return EVERY
 
@@ -220,7 +220,10 @@ class Guards:
         return EVERY.intersection(*(self._past(statement, in_callee) for statement in block))
 
     def _survivors(self, function: Function) -> Backends:
-        """The backends on which a call neither skips nor raises. One that always raises is abstract."""
+        """Return the backends on which a call of the function neither skips nor raises.
+
+        A function that always raises is taken to be abstract, and limits nothing.
+        """
         if len(self._calling) >= _MAX_CALLS or function in self._calling:
             return EVERY
         if function not in self._surviving:
@@ -252,7 +255,7 @@ class Guards:
         return Reach(possible & self._fixtures(scope), likely) & self._callers(scope)
 
     def _set_up(self, scope: ast.Module | ast.ClassDef) -> Backends:
-        """What `pytestmark`, the set-up methods and the autouse fixtures of a class or a module allow."""
+        """Return the backends that a class or module allows by `pytestmark`, set-up and autouse fixtures."""
         possible = EVERY
         for statement in scope.body:
             match statement:
@@ -280,7 +283,10 @@ class Guards:
         return EVERY.intersection(*(self._survivors(each) for each in found if isinstance(each, FUNCTIONS)))
 
     def _callers(self, function: Function) -> Reach:
-        """A function runs only where it is called from. Unless it is private, other files may call it too."""
+        """Return the reach that a function gets from its callers in this file.
+
+        Other files may call a public function too, so for it this is only a suggestion.
+        """
         if function in self._following or len(self._following) >= _MAX_CALLS or function.name.endswith("__"):
             return ANYWHERE
         outer = self._source.function_of(function)
@@ -301,13 +307,13 @@ class Guards:
 
 
 def _keyed_by(key: ast.expr | None) -> Backends:
-    """The backend whose entry of a table this is. A key such as `gpu_memory` names none."""
+    """Return the backends that a dictionary key names. A longer key such as `gpu_memory` names none."""
     words = words_of(template(key) or last_name(key)) - {"multi"} if key else NONE
     return named_by(words) if len(words) == 1 else NONE
 
 
 def _is_default(choice: ast.IfExp, arm: ast.AST) -> bool:
-    """In `given if given else "cuda"`, other backends have a way to get by."""
+    """Return whether this is the default in `given if given else "cuda"`, which a caller can avoid."""
     other = choice.body if arm is choice.orelse else choice.orelse
     return string(arm) in ("cuda", "nccl") and not template(other)
 
@@ -321,7 +327,7 @@ def _autouse(decorators: list[ast.expr]) -> bool:
 
 
 def _imported(block: list[ast.stmt]) -> Iterator[str]:
-    """The dotted names that a module cannot do without. Relative ones keep their dots."""
+    """Yield the dotted names that a module always imports. Relative names keep their leading dots."""
     for statement in block:
         if isinstance(statement, ast.With):
             yield from _imported(statement.body)

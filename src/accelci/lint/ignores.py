@@ -1,4 +1,4 @@
-"""`# accelci: ignore[rule]` and `# accelci: ignore-file[rule]` comments."""
+"""Reads `# accelci: ignore[rule]` and `# accelci: ignore-file[rule]` comments."""
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""Where code sets or reads a visibility variable."""
+"""Finds where code sets or reads a mask: a variable like CUDA_VISIBLE_DEVICES that limits visible devices."""
 
 import ast
 import re
@@ -11,9 +11,11 @@ from accelci.lint.syntax import dotted, last_name, string
 from accelci.worker.registry import STACKS
 
 VARIABLES = {name for stack in STACKS.values() for name in stack.mask_variables} - {"ONEAPI_DEVICE_SELECTOR"}
-# What to look for in a file's text: most of the names end alike.
+# The words to search a file for. Most of the names have the same ending, so a few words find them all.
 WORDS = tuple(sorted({name.lower().partition("_")[2] for name in VARIABLES}))
-USE_CHILD_ENV = "Start the child with `env=accelci.device.child_env(n)`, which narrows the inherited mask."
+USE_CHILD_ENV = (
+    "Start the child with `env=accelci.device.child_env(n)`, which shows it n of this process's devices."
+)
 
 _IN_SHELL = re.compile(
     rf"(?:export |env )?({'|'.join(sorted(VARIABLES))})=(\S*);? +(?:&& )?(?:python|torchrun|\S+ -)"
@@ -70,7 +72,7 @@ def writes(source: Source) -> Iterator[Write]:
 
 def _writes_by_call(source: Source, call: ast.Call) -> Iterator[Write]:
     for keyword in call.keywords:
-        # In lower case it may be any function's parameter.
+        # A lower-case keyword counts only if the function's name has "env" in it.
         is_variable = keyword.arg in VARIABLES or "env" in dotted(call).lower()
         if is_variable and keyword.arg and keyword.arg.upper() in VARIABLES:
             yield Write(keyword.arg.upper(), keyword, keyword.value, _updated(call))
@@ -86,7 +88,7 @@ def _updated(node: ast.AST) -> str:
 
 
 def removals(source: Source) -> Iterator[Write]:
-    """Each place that lifts a mask, as a write of None."""
+    """Yield each place that deletes a mask variable, as a write of None."""
     for entry in source.nodes(ast.Subscript, *WORDS):
         if isinstance(entry.ctx, ast.Del) and (name := _variable(source, entry.slice)):
             yield Write(name, entry, ast.Constant(None), dotted(entry.value))
@@ -97,7 +99,7 @@ def removals(source: Source) -> Iterator[Write]:
 
 
 def read_by(source: Source, node: ast.AST) -> str:
-    """The variable that an expression reads, if it reads one."""
+    """Return the name of the mask variable that an expression reads, or an empty string."""
     match node:
         case ast.Subscript(ctx=ast.Load(), slice=key):
             return _variable(source, key)
@@ -113,7 +115,7 @@ def reads(source: Source) -> Iterator[Read]:
 
 
 def comes_from_a_mask(source: Source, node: ast.expr) -> bool:
-    """Whether it is a mask that was read, or that text after methods such as `.strip()` and `.split()`."""
+    """Return whether a value was read from a mask, perhaps through `.strip()` or `.split()`."""
     for _ in range(2 * flow.MAX_HOPS):
         node = next(flow.values(source, node))
         if read_by(source, node):

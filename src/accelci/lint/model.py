@@ -1,4 +1,4 @@
-"""What rules are given, what they return, and what users are shown."""
+"""The types that rules take and return, and the findings that users see."""
 
 import ast
 from collections.abc import Callable, Iterator
@@ -13,26 +13,26 @@ UNREADABLE = "unreadable-file"
 
 
 class Audience(NamedTuple):
-    """Where a file has to work."""
+    """The backends and the oldest torch that a file has to work with."""
 
     backends: Backends
     min_torch: tuple[int, ...] | None = None
-    # Whether the backends are only our guess. Much code is fine with needing some accelerator.
+    # True if the user named no backends, so that all the built-in ones are assumed.
     assumed: bool = False
 
 
 class Hit(NamedTuple):
-    """Code that would break if it ran on one of `breaks`. Whether it can run there is decided later."""
+    """Code that would break if it ran on a backend in `breaks`. `check.py` decides whether it can."""
 
     node: ast.expr | ast.stmt | ast.keyword
     why: str
     fix: str
     breaks: Backends = NONE
-    # Where it only might break, which is worth no more than advice.
+    # The backends on which it only might break. These give advice at most.
     doubtful: Backends = NONE
     # The expression that a variable in `node` got its value from.
     origin: ast.expr | None = None
-    # Whether the fault is using CUDA, which is right as the last arm of a choice between vendors.
+    # Whether the problem is the use of CUDA. That is correct in the last branch of a choice between vendors.
     about_cuda: bool = False
     # Backends that count as `breaks` once the user names them, and until then as `doubtful`.
     breaks_if_named: Backends = NONE
@@ -45,7 +45,7 @@ class Rule(NamedTuple):
     severity: Severity
     summary: str
     check: Callable[[Source, Audience], Iterator[Hit]]
-    # Much code is for CUDA on purpose, so it is only advice until the user names the backends that matter.
+    # Much code is for CUDA on purpose, so such a rule gives only advice until backends are named.
     needs_backends: bool = False
 
 
@@ -61,7 +61,7 @@ class Finding(NamedTuple):
     why: str
     fix: str
     source: str = ""
-    # Every line that takes part. With none, the finding is about the whole file.
+    # Every line that the finding involves. If there are none, the finding is about the whole file.
     lines: frozenset[int] = frozenset()
     # Naming any of these backends would raise this advice to a warning or an error.
     raised_by: Backends = NONE

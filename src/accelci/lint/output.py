@@ -1,4 +1,4 @@
-"""Findings as text, JSON, SARIF and GitHub annotations."""
+"""Formats findings as text, JSON, SARIF and GitHub annotations."""
 
 import json
 import shlex
@@ -120,7 +120,7 @@ def _diagnostic(finding: Finding) -> str:
 
 
 def _excerpt(finding: Finding) -> tuple[str, str, str]:
-    """The source line around the finding, cut down if it is long."""
+    """Return the source text before, in and after the finding, each shortened if it is long."""
     text, start, end = finding.source, finding.column - 1, finding.end_column - 1
     before, marked, after = text[:start].lstrip(), text[start:end][:_WIDTH], text[end:].rstrip()[:_WIDTH]
     if len(before) > _WIDTH:

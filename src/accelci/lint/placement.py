@@ -1,4 +1,4 @@
-"""Where code says which device to use, and what an integer means there."""
+"""Finds where code says which device to use, and on which backends an integer is a valid device."""
 
 import ast
 from collections.abc import Iterator
@@ -12,19 +12,19 @@ from accelci.lint.vendors import CPU, DEVICE_TYPES, NONE, OTHER_ACCELERATORS, Ba
 from accelci.worker.registry import STACKS
 
 USE_DEVICE = "Take the device from a tensor, from the `device` fixture or from `accelci.device.get()`."
-BARE_INDEX = "A bare index raises where there is no accelerator, and on an old torch it means CUDA."
+BARE_INDEX = "An integer as a device raises on a host with no accelerator, and means CUDA on an old torch."
 
 _DEVICE_KEYWORDS = ("device", "map_location")
 _TAKE_A_DEVICE = ("torch.device", "torch.set_default_device", "torch.Generator")
 _START_THE_DRIVER = ("init", "set_device", "current_device", "synchronize", "get_device_properties")
-# They register as torch's PrivateUse1 type, which an integer stands for from torch 2.3.
+# These backends register as torch's PrivateUse1 type. From torch 2.3, an integer means a device of that type.
 _PRIVATE_USE = frozenset(name for name, stack in STACKS.items() if stack.extension == f"torch_{name}")
-# They keep or print what they are given.
+# These functions only store or print a `device` argument.
 _INERT = {"dict", "format", "param", "Mock", "MagicMock", "SimpleNamespace", "Namespace", "subTest", "update"}
 
 
 class Slot(NamedTuple):
-    """An expression that is taken as a device."""
+    """An argument that a call uses as a device."""
 
     value: ast.expr
     call: ast.Call
@@ -57,7 +57,7 @@ def slot_of(source: Source, call: ast.Call) -> Slot | None:
 
 
 def _is_torch_to(source: Source, call: ast.Call) -> bool:
-    """Other libraries have a `.to()` too, for units and the like."""
+    """Return whether a call is torch's `.to()`. Other libraries have one too, such as for units."""
     if not isinstance(call.func, ast.Attribute) or call.func.attr != "to" or "torch" not in source.text:
         return False
     receiver = flow.value(source, call.func.value)
@@ -74,7 +74,7 @@ def is_torch_device(source: Source, node: ast.AST) -> bool:
 
 
 def is_device_module(source: Source, node: ast.expr) -> bool:
-    """Whether it is `torch.cuda`, one like it, or a stand-in for whichever is in use."""
+    """Return whether a node is a module like `torch.cuda`, or a wrapper like `get_accelerator()`."""
     return any(
         _is_device_module(source, each) for each in (flow.value(source, node), *flow.origins(source, node))
     )
@@ -94,7 +94,7 @@ def _is_device_module(source: Source, origin: ast.expr) -> bool:
 
 
 def takes_an_index(source: Source, call: ast.Call) -> bool:
-    """Whether the callee belongs to one device type, so that an index is all that it needs."""
+    """Return whether the called function belongs to one device type, so that an index is enough for it."""
     if isinstance(call.func, ast.Attribute) and is_device_module(source, call.func.value):
         return True
     name = flow.qualified(source, call.func) or dotted(call)
@@ -104,7 +104,10 @@ def takes_an_index(source: Source, call: ast.Call) -> bool:
 
 
 def bare_index_breaks(audience: Audience) -> tuple[Backends, Backends]:
-    """Where an integer is the wrong device for certain, and where that depends on an unknown version."""
+    """Return the backends on which an integer is the wrong device, and those on which it may be.
+
+    The second set holds the backends for which it depends on the torch version, if that is not known.
+    """
     if audience.min_torch is None:
         return CPU, OTHER_ACCELERATORS
     follows_from = {name: (2, 3) if name in _PRIVATE_USE else (2, 5) for name in OTHER_ACCELERATORS}
@@ -112,7 +115,7 @@ def bare_index_breaks(audience: Audience) -> tuple[Backends, Backends]:
 
 
 def driver_start_before(source: Source, node: ast.expr | ast.keyword) -> ast.Attribute | None:
-    """An earlier call in the same function that starts the driver."""
+    """Return an earlier call in the same function that initialises the device's driver."""
     starts = _driver_starts(source, source.function_of(node))
     return next(
         (at for at in starts if position(at) < position(node) and not flow.exclusive(source, at, node)), None
@@ -121,7 +124,7 @@ def driver_start_before(source: Source, node: ast.expr | ast.keyword) -> ast.Att
 
 @remembered
 def _driver_starts(source: Source, scope: Function | None) -> list[ast.Attribute]:
-    """The first few."""
+    """Return the first few calls in a function that initialise the driver."""
     starts = (
         read
         for name in (*_START_THE_DRIVER, *DEVICE_TYPES)

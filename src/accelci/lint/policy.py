@@ -1,4 +1,4 @@
-"""The settings, as they apply to each file."""
+"""Works out which lint settings apply to each file."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _NEED_BACKENDS = frozenset(rule.name for rule in RULES if rule.needs_backends)
 
 
 class Policy(NamedTuple):
-    """The settings for one file: where it has to work, and each rule's level."""
+    """The settings for one file: the backends that it has to work on, and each rule's severity."""
 
     audience: Audience
     levels: dict[str, Level]
@@ -70,7 +70,7 @@ class Settings:
         return cls(config.lint, config, named)
 
     def policy(self, path: PurePath) -> Policy | None:
-        """None for a file that is excluded."""
+        """Return the settings for a file, or None if it is excluded."""
         if self._excluded.match_file(path):
             return None
         audience, levels, _ = self._base

@@ -1,4 +1,4 @@
-"""Checks a tree of files, on every core if it is large."""
+"""Checks many files, in parallel if there are enough of them."""
 
 import gc
 import os
@@ -57,7 +57,7 @@ def _check(job: tuple[files.File, Policy]) -> list[Finding]:
         data = read(Path(file.path))
     except OSError as error:
         return unreadable(file.path, policy, f"It cannot be read: {error.strerror}.")
-    # A growing tree sets off one collection after another, and none can free any of it.
+    # Building a syntax tree triggers many garbage collections that free nothing.
     gc.disable()
     try:
         return check_bytes(data, file.path, file.name, policy)

@@ -1,4 +1,4 @@
-"""The lines that the working tree adds to a commit."""
+"""Implements `--since`: finds the lines that were added since a commit."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,7 @@ _LINES_ONLY = ("--text", "--unified=0", "--inter-hunk-context=0", "--ignore-cr-a
 
 
 class Changes:
-    """The files and lines that differ from the merge base with `ref`. Owns the list of changed files."""
+    """The files and lines that differ from the merge base with `ref`."""
 
     def __init__(self, ref: str, near: Path) -> None:
         directory = near if near.is_dir() else near.parent
@@ -37,7 +37,7 @@ class Changes:
         return Path(path).resolve() in self._names
 
     def added(self, path: str, findings: list[Finding]) -> list[Finding]:
-        """Those of a changed file's findings that an added line takes part in."""
+        """Return those findings of a changed file that involve an added line."""
         names = self._names[Path(path).resolve()]
         if not names or not findings:
             return findings

@@ -1,7 +1,7 @@
-"""A parsed file, indexed only where a rule looks.
+"""Parses a file, and indexes only the parts of it that rules search.
 
-Walking a tree in Python costs more than parsing it. So a file is cut into parts, one for each outermost
-function and one for the rest, and a part is walked only once its text holds a word that a rule asks for.
+Walking a syntax tree in Python is slower than parsing it. So a file is divided into parts: one for each
+outermost function, and one for the rest. A part is walked only if its text has a word that a rule asks for.
 """
 
 import ast
@@ -54,19 +54,22 @@ class Source:
         self._lowered = text.lower()
 
     def nodes(self, kind: type[Node], *words: Word) -> Iterator[Node]:
-        """Nodes of a kind, in the parts that hold one of the lower-case words or a global made from one."""
+        """Yield the nodes of one type from each part whose text contains one of the lower-case words.
+
+        A part also counts if it uses a global or an import whose definition contains such a word.
+        """
         for root in dict.fromkeys(root for word in words for root in self._roots_near(word)):
             yield from self.index(root).get(kind, ())
 
     def index(self, root: ast.AST) -> _Part:
-        """The nodes of the module's part or of an outermost function's, by type."""
+        """Return the nodes of one part, by type. `root` is the module or an outermost function."""
         if root not in self._parts:
             self._parts[root] = part = self._walk(root)
             self._bind(part, root)
         return self._parts[root]
 
     def reads(self, name: str, within: Function | None = None) -> list[ast.Name | ast.Attribute]:
-        """Each `name` and `x.name` that is read in a function's part, or else in the file."""
+        """Return each read of `name` or `x.name` in the part that holds `within`, or else in the file."""
         roots = (
             [self._root_at(within.lineno)] if within else map(self._root_at, self._lines_with(name.lower()))
         )
@@ -82,7 +85,7 @@ class Source:
         return self._reads[root]
 
     def open(self, function: Function) -> None:
-        """Index a function that was reached by its name."""
+        """Index a function that was found by its name, so that its nodes can be looked up."""
         if self.function_of(function) is None:
             self.index(function)
 
@@ -106,7 +109,7 @@ class Source:
         return node
 
     def scopes(self, node: ast.AST) -> Iterator[ast.AST]:
-        """Where a name at `node` is looked up, innermost first."""
+        """Yield the scopes in which a name at `node` is looked up, innermost first."""
         nested = False
         for parent, field in self.ancestry(node):
             if isinstance(parent, (ast.Module, *_COMPREHENSIONS)):
@@ -118,15 +121,15 @@ class Source:
                 yield parent
 
     def bindings(self, scope: ast.AST, name: str) -> list[Binding]:
-        """In the order of the text."""
+        """Return what binds a name in a scope, in the order of the text."""
         return self._bindings.get((scope, name), [])
 
     def text_of(self, node: ast.stmt | ast.expr) -> str:
-        """The node's whole lines, decorators included."""
+        """Return the full lines that a node covers, with its decorators."""
         return "\n".join(self.lines[first_line(node) - 1 : node.end_lineno])
 
     def says(self, pattern: re.Pattern[str], near: ast.AST) -> bool:
-        """Whether the function around a node, or else the file, has text like this."""
+        """Return whether the pattern matches in the function around a node, or in the file if it has none."""
         return _says(self, pattern, self.function_of(near))
 
     @functools.cached_property
@@ -139,7 +142,7 @@ class Source:
 
     @functools.cached_property
     def declared_global(self) -> set[str]:
-        """Names that some function assigns from afar."""
+        """The names that appear in a `global` or `nonlocal` statement."""
         return set(re.findall(r"\w+", " ".join(re.findall(r"(?:global|nonlocal) (.*)", self.text))))
 
     @functools.cached_property
@@ -222,7 +225,7 @@ class Source:
 
 
 def read(path: Path) -> bytes:
-    """No more than it takes to see that a file is over the limit."""
+    """Read a file, but stop one byte after the size limit."""
     with path.open("rb") as stream:
         return stream.read(MAX_BYTES + 1)
 
@@ -240,7 +243,7 @@ def parse(data: bytes, name: PurePath) -> Source:
 
 
 def _tree(text: str) -> ast.Module:
-    # Python 3.10 overflows its C stack on a very long chain such as `a.b.b.b`. Its symtable raises instead.
+    # Python 3.10 overflows its C stack on a very long chain such as `a.b.b.b`. symtable raises instead.
     if sys.version_info < (3, 11) and len(text) > 40_000:
         with contextlib.suppress(SyntaxError):
             symtable.symtable(text, "", "exec")
@@ -250,7 +253,7 @@ def _tree(text: str) -> ast.Module:
 def remembered(
     ask: Callable[Concatenate[Source, _Given], _Answer],
 ) -> Callable[Concatenate[Source, _Given], _Answer]:
-    """Work each answer out once for a file. Rules ask per hit, and a long function has many."""
+    """Cache a function's results for each file, since rules ask the same question for many hits."""
 
     @functools.wraps(ask)
     def answer(source: Source, /, *given: _Given.args, **named: _Given.kwargs) -> _Answer:

@@ -1,4 +1,4 @@
-"""Subpackages that are for CUDA, going by the files beside the code: its kernels, or its own probe."""
+"""Recognises subpackages that need CUDA, by their kernels or by their own availability check."""
 
 import ast
 import functools
@@ -18,16 +18,16 @@ _NATIVE = {".cu", ".c", ".cc", ".cpp", *_OTHER_LANGUAGES}
 
 
 def need_cuda(file: Path, imports: Iterable[str]) -> bool:
-    """Whether a file lies in such a subpackage, or imports from one with kernels."""
+    """Return whether a file is in a subpackage that needs CUDA, or imports from one with CUDA kernels."""
     directory = file.absolute().parent
     around = {directory, *directory.parents}
     imported = around.union(*(_packages(directory, name) for name in imports))
-    # Shared code imports a probe in order to ask it, so that import says nothing.
+    # Portable code imports an availability check in order to call it, so such an import does not count.
     return any(map(_has_only_cuda_kernels, imported)) or any(map(_has_cuda_probe, around))
 
 
 def _packages(directory: Path, name: str) -> Iterator[Path]:
-    """The project's packages that importing a dotted name from a directory goes through."""
+    """Yield the project's packages that are loaded when a file in `directory` imports `name`."""
     parts = name.lstrip(".").split(".")
     level = len(name) - len(name.lstrip("."))
     found = [directory, *directory.parents][:level][-1] if level else _root_of(directory, parts[0])
@@ -51,7 +51,10 @@ def _is_package(directory: Path) -> bool:
 
 
 def _is_subpackage(directory: Path) -> bool:
-    """A whole library is more than its extension, so the top package does not count."""
+    """Return whether a directory is a package inside another.
+
+    The top package does not count, because one CUDA extension does not make a whole library need CUDA.
+    """
     return _is_package(directory) and _is_package(directory.parent)
 
 
@@ -71,7 +74,10 @@ def _is_for_another(path: Path) -> bool:
 
 @functools.cache
 def _has_cuda_probe(package: Path) -> bool:
-    """Whether `graphs/` defines a check such as `is_graphs_supported()`, and each holds only on CUDA."""
+    """Return whether a package like `graphs/` has an `is_graphs_supported()` that is true only on CUDA.
+
+    If it has several such checks, all of them must be true only on CUDA.
+    """
     if not _is_subpackage(package):
         return False
     # The feature's name may have a prefix, as in `is_fastgraphs_available`.
@@ -81,7 +87,7 @@ def _has_cuda_probe(package: Path) -> bool:
 
 
 def _answers(file: Path, probe: re.Pattern[str]) -> list[Backends]:
-    """For each probe that a file defines, the backends on which it can hold."""
+    """Return, for each matching function in a file, the backends on which it can return true."""
     try:
         data = read(file) if file.is_file() else b""
         if len(data) > MAX_BYTES or not probe.search(decode(data)):

@@ -1,4 +1,4 @@
-"""Small questions about one node."""
+"""Small helpers that inspect one node of a syntax tree."""
 
 import ast
 
@@ -9,14 +9,14 @@ LOGGERS = ("print", "debug", "info", "warn", "warning", "error", "log")
 
 
 def last_name(node: ast.AST) -> str:
-    """`c` for `a.b.c` and for `a.b.c()`."""
+    """Return the last name in an expression: `c` for both `a.b.c` and `a.b.c()`."""
     if isinstance(node, ast.Call):
         node = node.func
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
 
 
 def dotted(node: ast.AST) -> str:
-    """`a.b.c` for `a.b().c` and for `a[0].b.c()`, as written."""
+    """Return the names in an expression as written: `a.b.c` for both `a.b().c` and `a[0].b.c()`."""
     names = []
     while isinstance(node, (ast.Attribute, ast.Call, ast.Subscript)):
         if isinstance(node, ast.Attribute):
@@ -34,7 +34,7 @@ def integer(node: ast.AST | None) -> int | None:
 
 
 def pieces(node: ast.expr) -> list[str | ast.expr]:
-    """A string as its literal text and the expressions between, however it was put together."""
+    """Split an f-string, or a string built with `+`, `%` or `format`, into its text and expressions."""
     match node:
         case ast.Constant(value=str(text)):
             return [text]
@@ -58,7 +58,7 @@ def _interleave(texts: list[str], values: list[ast.expr]) -> list[str | ast.expr
 
 
 def template(node: ast.expr) -> str:
-    """`cuda:{}` for `f"cuda:{i}"`; empty for what is not a string."""
+    """Return a string's text with `{}` for each expression, or "" if the node is not a string."""
     return "".join(piece if isinstance(piece, str) else HOLE for piece in pieces(node))
 
 
@@ -69,14 +69,14 @@ def argument(call: ast.Call, index: int | None, *names: str) -> ast.expr | None:
 
 
 def unwrapped(node: ast.expr) -> ast.expr:
-    """`x` for `int(x)` and `str(x)`."""
+    """Remove the calls of `int()` and `str()` around an expression."""
     while isinstance(node, ast.Call) and dotted(node.func) in ("int", "str") and len(node.args) == 1:
         node = node.args[0]
     return node
 
 
 def is_condition(source: Source, node: ast.AST) -> bool:
-    """Whether only the node's truth is used."""
+    """Return whether the node is used only as true or false."""
     parent, field = source.places[node]
     match parent:
         case ast.UnaryOp(op=ast.Not()):
@@ -89,7 +89,7 @@ def is_condition(source: Source, node: ast.AST) -> bool:
 
 
 def is_message(source: Source, node: ast.AST) -> bool:
-    """Whether the node only goes into a log line or an error's text."""
+    """Return whether the node is used only in a log line or an error's text."""
     return any(
         field in ("msg", "exc") or (isinstance(parent, ast.Call) and last_name(parent) in LOGGERS)
         for parent, field in source.ancestry(node)

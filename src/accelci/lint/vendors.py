@@ -1,4 +1,4 @@
-"""Sets of backends, and the words that people name them by."""
+"""Sets of backends, and the words in code that refer to them."""
 
 import functools
 import re
@@ -8,7 +8,7 @@ from accelci.worker.registry import STACKS
 
 Backends = frozenset[str]
 
-# Code tests for these, built in or not, and a plugin can make one a target.
+# These are not built in, but projects check for them, and a plugin can make one a target.
 _FOREIGN = ("mps", "xla", "sdaa", "mtia", "neuron", "supa")
 OTHER = "other backends"
 
@@ -57,12 +57,12 @@ CUDA_LIBRARY = re.compile(
 
 @functools.lru_cache(maxsize=8192)
 def words_of(name: str) -> frozenset[str]:
-    """The words of snake_case, camelCase, a dotted name or a path."""
+    """Return the lower-case words of a snake_case, camelCase or dotted name, or of a path."""
     return frozenset(word.lower() for word in _WORD.findall(name))
 
 
 def named_by(words: Iterable[str]) -> Backends:
-    """The accelerators that these words name."""
+    """Return the accelerators that these words refer to."""
     return NONE.union(*(_BY_WORD.get(word, NONE) for word in words))
 
 

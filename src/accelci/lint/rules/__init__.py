@@ -1,4 +1,4 @@
-"""The registry. Of two rules that flag one expression with one severity, the earlier is shown."""
+"""The list of rules. If two report the same expression with the same severity, the earlier one is shown."""
 
 import importlib
 

@@ -39,7 +39,7 @@ def _is_index(source: Source, node: ast.expr) -> bool:
         return True
     if not isinstance(origin, ast.Name):
         return False
-    # Code that tests for an integer has thought about it.
+    # Code that checks the value's type already handles integers.
     if source.says(re.compile(rf"isinstance\({origin.id}, *\(?(int|str)\b"), node):
         return False
     for binding in flow.definitions(source, origin):
@@ -68,7 +68,7 @@ def _yields_indices(source: Source, items: ast.expr, hops: int = 2) -> bool:
 
 
 def _annotations(source: Source, name: ast.Name) -> Iterator[ast.expr]:
-    """A name keeps its declared type when it is assigned again."""
+    """Yield every annotation of a name, since it keeps its declared type when it is assigned again."""
     for binding in (found for scope in source.scopes(name) for found in source.bindings(scope, name.id)):
         declared = binding if isinstance(binding, ast.arg) else source.parent(binding)
         if isinstance(declared, (ast.arg, ast.AnnAssign)) and declared.annotation:
@@ -94,7 +94,7 @@ def _members(annotation: ast.expr) -> set[str]:
 
 
 def _item_types(annotation: ast.expr) -> set[str]:
-    """The types of what a loop over it yields."""
+    """Return the names of the types that a loop over a value with this annotation yields."""
     return {
         name
         for option in _alternatives(annotation)

@@ -16,7 +16,7 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
         if CUDA in split(source, choice.test) and "available" in source.text_of(choice.test):
             yield Hit(
                 choice.test,
-                "Without CUDA this picks the CPU, so another accelerator sits idle and goes untested.",
+                "Without CUDA this picks the CPU, so any other accelerator is not used or tested.",
                 "Write `accelci.device.get()`, which picks the CPU only where there is no accelerator.",
                 OTHER_ACCELERATORS,
                 about_cuda=True,
@@ -34,4 +34,4 @@ def _device(arm: ast.AST | list[ast.stmt]) -> str:
     return ""
 
 
-RULE = Rule("cpu-fallback", "advice", "CUDA or else the CPU, whatever the host has", check)
+RULE = Rule("cpu-fallback", "advice", "a choice of CUDA or the CPU that ignores other accelerators", check)

@@ -8,9 +8,9 @@ from accelci.lint.source import Source
 from accelci.lint.syntax import is_condition, is_message, last_name, string
 from accelci.lint.vendors import NONE, NOT_CUDA, OTHER_ACCELERATORS, Backends
 
-# Safe on any host, and no other backend misses anything.
+# These are safe on any host, and other backends need no equivalent call.
 _HARMLESS = re.compile(r"is_available|is_initialized|_is_\w+|(manual_)?seed(_all)?|OutOfMemoryError|amp\..*")
-# They do nothing without CUDA, or have no counterpart to write instead.
+# These do nothing without CUDA, or have no portable equivalent.
 _MINOR = re.compile(
     r"(memory\.)?(empty_cache|_\w+)|is_\w+_supported|ipc_collect|get_arch_list|(nvtx|nccl|profiler|tunable)\..*"
     r"|get_device_capability|jiterator\..*|cudart|CUDAGraph|graph\w*|make_graphed_callables|set_rng_state_all"
@@ -18,7 +18,7 @@ _MINOR = re.compile(
 _READS_AS_ZERO = re.compile(
     r"device_count|(max_)?memory_(allocated|reserved|cached)|memory_stats\w*|get_rng_state_all"
 )
-# What other device modules have, going by torch.xpu and torch.cpu.
+# torch.xpu lacks the names in the first pattern, and torch.cpu has only those in the tuple.
 _CUDA_ALONE = re.compile(
     r"default_stream|ExternalStream|memory_summary|caching_allocator_\w+|\w*host_memory\w*"
 )
@@ -46,7 +46,7 @@ def _breaks(source: Source, call: ast.Call, name: str) -> Backends:
         return NONE
     if not _READS_AS_ZERO.fullmatch(name):
         return NOT_CUDA
-    # A figure in a log, or a loop over whichever CUDA devices there are.
+    # A zero does no harm in a log line, or in a loop over the CUDA devices.
     return (
         NONE if is_message(source, call) or last_name(source.parent(call)) == "range" else OTHER_ACCELERATORS
     )
@@ -65,7 +65,7 @@ def _is_probe(source: Source, call: ast.Call, name: str) -> bool:
 
 def _why(name: str) -> str:
     if _READS_AS_ZERO.fullmatch(name):
-        return f"`torch.cuda.{name}` finds nothing without CUDA, whatever else the host has."
+        return f"`torch.cuda.{name}` counts only CUDA devices, so it reports nothing on other accelerators."
     return f"`torch.cuda.{name}` {'works only with' if _MINOR.fullmatch(name) else 'raises without'} CUDA."
 
 
@@ -77,10 +77,10 @@ def _fix(name: str) -> str:
     if _MINOR.fullmatch(name) and not name.endswith("empty_cache"):
         return 'It has no portable form: put it under `if device.type == "cuda":`.'
     if _CUDA_ALONE.fullmatch(name):
-        return 'XPU has nothing of that name: put it under `if device.type == "cuda":`.'
+        return '`torch.xpu` has no equivalent: put it under `if device.type == "cuda":`.'
     where = "" if name in _ALSO_ON_CPU else " where the device is not the CPU"
     portable = f"torch.get_device_module(device).{_RENAMED.get(name, name)}"
     return f"Write `{portable}`{where}, or put it under a CUDA check."
 
 
-RULE = Rule("cuda-api", "warning", "`torch.cuda` in shared code", check, needs_backends=True)
+RULE = Rule("cuda-api", "warning", "`torch.cuda` in code that other backends run", check, needs_backends=True)

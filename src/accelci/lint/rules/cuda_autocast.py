@@ -39,7 +39,7 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
 
 
 def _hit(node: ast.expr, name: str, origin: ast.expr | None) -> Hit:
-    why = "This concerns only CUDA's autocast state, so other devices silently compute in another precision."
+    why = "This applies only to CUDA, so other devices compute in a different precision, with no error."
     return Hit(node, why, f"Write `{_TAKE_A_TYPE[name]}`.", NOT_CUDA, origin=origin, about_cuda=True)
 
 
@@ -57,4 +57,6 @@ def _is_for_old_torch(source: Source, node: ast.expr) -> bool:
     )
 
 
-RULE = Rule("cuda-autocast", "warning", "mixed precision for CUDA alone", check, needs_backends=True)
+RULE = Rule(
+    "cuda-autocast", "warning", "mixed precision that applies only to CUDA", check, needs_backends=True
+)

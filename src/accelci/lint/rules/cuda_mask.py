@@ -30,7 +30,7 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
         if variable != _VARIABLE or node in saved:
             continue
         if _is_shared(source, node) and _decides_something(source, node):
-            fix = "Ask `accelci.device.count()`, or narrow the mask with `accelci.device.child_env(n)`."
+            fix = "Count devices with `accelci.device.count()`, and limit them with `child_env(n)`."
             yield Hit(node, _WHY, fix, _DEAF, about_cuda=True)
 
 
@@ -39,14 +39,18 @@ def _is_copy(source: Source, write: masks.Write) -> bool:
 
 
 def _is_shared(source: Source, node: ast.AST) -> bool:
-    """Not in a table of every vendor's variable, and not in a test of how the variable is read."""
+    """Return whether this use has to work on other backends.
+
+    It does not in a log line, in code that handles other vendors' variables too, or in a test of how the
+    variable is parsed.
+    """
     is_test_data = source.is_test and isinstance(source.parent(node), ast.Dict)
     tests_parsing = (is_test_data or in_test(source, node)) and not source.says(_STARTS_A_PROCESS, node)
     return not tests_parsing and not source.says(_OTHER_MASKS, node) and not is_message(source, node)
 
 
 def _decides_something(source: Source, node: ast.expr) -> bool:
-    """Whether the value is taken apart or tested, and not just kept or printed."""
+    """Return whether the value is parsed or tested, rather than only stored or printed."""
     return any(
         not is_message(source, use)
         and (isinstance(source.parent(use), (ast.Attribute, ast.Compare)) or is_condition(source, use))
@@ -54,4 +58,4 @@ def _decides_something(source: Source, node: ast.expr) -> bool:
     )
 
 
-RULE = Rule("cuda-mask", "warning", "CUDA's visibility variable in shared code", check)
+RULE = Rule("cuda-mask", "warning", "CUDA_VISIBLE_DEVICES in code that other backends run", check)

@@ -14,7 +14,7 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
         if _forks(source, call) and (start := driver_start_before(source, call)):
             yield Hit(
                 call,
-                f"Line {start.lineno} starts the driver, which a forked child cannot use or start again.",
+                f"Line {start.lineno} initialises the device, so a child that is forked later cannot use it.",
                 'Use the "spawn" start method, or fork before the first use of a device.',
                 ACCELERATORS,
                 origin=start,
@@ -27,4 +27,4 @@ def _forks(source: Source, call: ast.Call) -> bool:
     return string(method) == "fork" or flow.qualified(source, call.func) == "os.fork"
 
 
-RULE = Rule("fork-after-init", "advice", "a fork after the driver has started", check)
+RULE = Rule("fork-after-init", "advice", "a fork after the device was initialised", check)

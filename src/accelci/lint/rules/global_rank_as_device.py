@@ -33,7 +33,7 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
             if _is_global_rank(source, origin) and not in_test(source, call):
                 yield Hit(
                     index,
-                    "From the second host on, the global rank is past the last device.",
+                    "On every host but the first, the global rank is higher than the last device index.",
                     'Write `int(os.environ["LOCAL_RANK"])`, or `accelci.device.get()`.',
                     ACCELERATORS,
                     origin=origin,

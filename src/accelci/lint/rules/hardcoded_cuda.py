@@ -10,7 +10,7 @@ from accelci.lint.syntax import argument, dotted, expects_error, last_name, temp
 from accelci.lint.vendors import NONE, NOT_CUDA
 
 _CUDA_DEVICE = re.compile(r"cuda(:([0-9]*|\{\}))?")
-_WHY = "This names CUDA as the device, and placing anything there raises without it."
+_WHY = "The device is hard-coded as CUDA, so this raises on a host without CUDA."
 
 
 def check(source: Source, audience: Audience) -> Iterator[Hit]:
@@ -41,7 +41,7 @@ def _device_maps(source: Source) -> Iterator[Hit]:
 
 
 def _may_go_unused(source: Source, slot: Slot) -> bool:
-    """Tests often hand a device to their own library only to see what it keeps."""
+    """Return whether a test may pass this device to its own library without placing anything on it."""
     if not source.is_test:
         return False
     if not is_torch_device(source, slot.call):
@@ -55,7 +55,7 @@ def _may_go_unused(source: Source, slot: Slot) -> bool:
 
 
 def _stored(source: Source) -> Iterator[Hit]:
-    """Devices that are named here and used elsewhere."""
+    """Yield each attribute or default named `device` that is set to CUDA, for other code to use."""
     for assignment in source.nodes(ast.Assign, "cuda"):
         match assignment.targets:
             case [ast.Attribute(value=ast.Name(id="self"), attr="device")] if _names_cuda(assignment.value):
@@ -70,7 +70,7 @@ def _stored(source: Source) -> Iterator[Hit]:
         positional = zip(reversed(given.posonlyargs + given.args), reversed(given.defaults), strict=False)
         for parameter, default in (*positional, *zip(given.kwonlyargs, given.kw_defaults, strict=True)):
             if parameter.arg == "device" and default and _names_cuda(default):
-                why = "A caller that leaves this out gets CUDA, and that raises without it."
+                why = "The default device is CUDA, so a call that omits it raises on a host without CUDA."
                 yield Hit(default, why, f"Default to None. {USE_DEVICE}", doubtful=NOT_CUDA)
 
 
@@ -86,7 +86,7 @@ def _moves_to_cuda(source: Source, call: ast.Call) -> bool:
 
 
 def _is_only_a_name(source: Source, call: ast.Call) -> bool:
-    """`torch.device("cuda")` is harmless in a comparison or a table."""
+    """Return whether a `torch.device("cuda")` is only compared or listed, which works without CUDA."""
     if not is_torch_device(source, call):
         return False
     parent = source.parent(call)
@@ -94,6 +94,4 @@ def _is_only_a_name(source: Source, call: ast.Call) -> bool:
     return isinstance(parent, harmless) or last_name(parent).startswith("assert")
 
 
-RULE = Rule(
-    "hardcoded-cuda", "error", "a tensor or module placed on CUDA by name", check, needs_backends=True
-)
+RULE = Rule("hardcoded-cuda", "error", "CUDA hard-coded as the device", check, needs_backends=True)

@@ -23,7 +23,7 @@ _REDUCTIONS = ("sum", "mean", "prod", "cumsum", "cumprod", "softmax", "log_softm
 _ASKS_ABOUT_IT = re.compile(r"(has|supports?|no)_(fp64|float64|double)|(fp64|float64|double)_support", re.I)
 _COMPARES_A_DTYPE = re.compile(r"(==|!=| is| in) .*(float64|double)")
 _AVOIDS_IT_SOMEWHERE = re.compile(r"[\"'._](mps|npu)\b")
-_WHY = "This asks for float64 on the device. Without it, an operator raises or the device uses float32."
+_WHY = "Some devices have no float64, so this raises there or computes in float32."
 _FIX = "Use float32 on those devices, or do this step on the CPU."
 
 

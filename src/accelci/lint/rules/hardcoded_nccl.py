@@ -36,4 +36,6 @@ def _is_only_nccl(node: ast.expr) -> bool:
     return "nccl" in words and named_by(words) == CUDA
 
 
-RULE = Rule("hardcoded-nccl", "error", "a process group on NCCL by name", check, needs_backends=True)
+RULE = Rule(
+    "hardcoded-nccl", "error", "NCCL hard-coded as a process group's backend", check, needs_backends=True
+)

@@ -24,7 +24,7 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
 
 
 def _devices(source: Source, call: ast.Call) -> Iterator[tuple[ast.expr, ast.expr]]:
-    """The argument that holds a call's device, and the device. They differ for `**options`."""
+    """Yield the argument that holds a call's device, and the device. They differ only for `**options`."""
     if slot := slot_of(source, call):
         yield slot.value, slot.value
     for spread in (keyword.value for keyword in call.keywords if keyword.arg is None):

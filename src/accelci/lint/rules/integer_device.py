@@ -25,7 +25,7 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
         origin = flow.value(source, slot.value)
         if integer(origin) is None or not slot.of_torch or takes_an_index(source, slot.call):
             continue
-        # Only asking it for its type is backend-from-index.
+        # `torch.device(0).type` is reported by backend-from-index instead.
         is_asked = isinstance(source.parent(slot.call), ast.Attribute) and is_torch_device(source, slot.call)
         if not is_asked and not expects_error(source, slot.call):
             yield Hit(slot.value, BARE_INDEX, USE_DEVICE, breaks - CPU, doubtful, origin, breaks_if_named=CPU)

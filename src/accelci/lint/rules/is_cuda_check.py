@@ -20,7 +20,7 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
 
 
 def _is_demanded(source: Source, node: ast.Attribute) -> bool:
-    """Choosing a fast path is fine; having no other path is not."""
+    """Return whether the code fails when `.is_cuda` is false, rather than taking a slower path."""
     match source.statement_of(node):
         case (
             ast.Assert(test=test)

@@ -9,7 +9,7 @@ from accelci.lint.vendors import ACCELERATORS
 from accelci.worker.registry import STACKS
 
 _HANDLED = re.compile(r"isdigit\(|isnumeric\(|isdecimal\(|except\b.*(ValueError|Exception)|except:|GPU-|MIG-")
-# Their variables hold nothing but integers.
+# The mask variables of these backends hold only integers.
 _ONLY_INTEGERS = frozenset({"npu", "hpu", "musa"})
 _MIXED_VARIABLES = masks.any_of(
     masks.VARIABLES - {name for backend in _ONLY_INTEGERS for name in STACKS[backend].mask_variables}
@@ -28,7 +28,7 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
         if parsed and not source.says(_HANDLED, call) and not _has_only_integers(source, call):
             yield Hit(
                 call,
-                "A mask's entries may be UUIDs, MIG ids or tiles such as `0.1`, and then `int()` raises.",
+                "This variable may hold UUIDs, MIG ids or tiles such as `0.1`, and then `int()` raises.",
                 'Keep them as text: `entries = mask.split(",")`.',
                 ACCELERATORS - _ONLY_INTEGERS,
             )
@@ -47,4 +47,4 @@ def _looped_over(source: Source, entry: ast.expr) -> ast.expr | None:
     return None
 
 
-RULE = Rule("mask-as-integers", "warning", "a mask's entries parsed as integers", check)
+RULE = Rule("mask-as-integers", "warning", "a list of visible devices parsed as integers", check)

@@ -21,8 +21,8 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
         if _counts_from_zero(source, flow.value(source, write.value)):
             yield Hit(
                 write.value,
-                "This replaces the inherited mask with numbers from 0, which may be another job's devices.",
-                "Pick from the inherited entries, as `accelci.device.child_env([index])` does.",
+                "This sets the visible devices to numbers from 0, which may be another job's devices.",
+                "Pick from the variable's current entries, as `accelci.device.child_env([index])` does.",
                 ACCELERATORS,
             )
 
@@ -52,4 +52,4 @@ def _is_position(source: Source, number: ast.expr) -> bool:
     )
 
 
-RULE = Rule("mask-overwritten", "warning", "the inherited mask replaced, not narrowed", check)
+RULE = Rule("mask-overwritten", "warning", "the list of visible devices overwritten", check)

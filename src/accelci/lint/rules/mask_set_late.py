@@ -16,11 +16,11 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
         if start and not source.says(_STARTS_A_CHILD, write.node):
             yield Hit(
                 write.value,
-                f"The driver read its mask when line {start.lineno} started it, so this changes nothing.",
-                "Set the mask before the first use of a device, or in a child's environment.",
+                f"Line {start.lineno} initialises the device, so setting this variable later has no effect.",
+                "Set it before the first use of a device, or in a child's environment.",
                 ACCELERATORS,
                 origin=start,
             )
 
 
-RULE = Rule("mask-set-late", "advice", "a mask set after the driver has started", check)
+RULE = Rule("mask-set-late", "advice", "visible devices set after the device was initialised", check)

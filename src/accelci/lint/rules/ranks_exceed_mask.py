@@ -37,9 +37,9 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
                 size = _size(source, mask)
                 yield Hit(
                     node,
-                    f"This starts {ranks}, but the mask on line {mask.node.lineno} leaves {size} "
-                    f"device{'s' * (size > 1)}, so some ranks get none.",
-                    f"Launch {size}, with `env=accelci.device.child_env({size})`.",
+                    f"This starts {ranks}, but line {mask.node.lineno} makes only {size} "
+                    f"device{'s' * (size > 1)} visible, so some ranks get none.",
+                    f"Start {size} rank{'s' * (size > 1)}, with `env=accelci.device.child_env({size})`.",
                     ACCELERATORS,
                     origin=mask.value if hasattr(mask.value, "lineno") else None,
                 )
@@ -47,7 +47,7 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
 
 
 def _launches(source: Source, node: ast.expr, hops: int = 3) -> list[ast.expr]:
-    """Where a piece of a command ends up."""
+    """Return the places that use a piece of a command line, following variables to the call that runs it."""
     calls = (parent for parent, _ in source.ancestry(node) if isinstance(parent, ast.Call))
     if not hops or any(_RUNS.fullmatch(last_name(call)) for call in calls):
         return [node]
@@ -56,7 +56,7 @@ def _launches(source: Source, node: ast.expr, hops: int = 3) -> list[ast.expr]:
 
 
 def _mask_in_force(source: Source, writes: list[masks.Write], launch: ast.expr) -> masks.Write | None:
-    """The last literal mask that nothing has replaced or lifted since."""
+    """Return the last literal mask before a launch that has not been replaced or deleted."""
     end = bisect.bisect_right(writes, last_line(source.statement_of(launch)), key=_line)
     nearest = (write for write in writes[max(0, end - _MAX_MASKS) : end] if _applies(source, write, launch))
     last = {write.variable: write for write in nearest}.values()
@@ -73,7 +73,7 @@ def _size(source: Source, write: masks.Write) -> int:
 
 
 def _counts(source: Source) -> Iterator[tuple[ast.expr, ast.expr]]:
-    """Each place that gives a launcher a rank count, with the count."""
+    """Yield each place that gives a launcher a number of ranks, and that number."""
     for keyword in source.nodes(ast.keyword, *masks.WORDS):
         # Pools of CPU workers have a `num_processes` too.
         if keyword.arg in ("nprocs", "nproc_per_node") or (
@@ -118,7 +118,7 @@ def _applies(source: Source, write: masks.Write, launch: ast.expr) -> bool:
 
 
 def _excess(source: Source, count: ast.expr, mask: masks.Write) -> str:
-    """The number of ranks in words, if it can be more than the mask allows."""
+    """Describe the number of ranks if it can exceed the visible devices, or else return an empty string."""
     parts = pieces(count)
     if len(parts) == 1 and isinstance(parts[0], ast.expr):
         count = parts[0]
@@ -133,7 +133,7 @@ def _excess(source: Source, count: ast.expr, mask: masks.Write) -> str:
     if _CHOSEN.match(name) or not _HOST_COUNT.search(name):
         return ""
     if isinstance(origin, ast.Call):
-        # Counted after this process was masked, it is the mask's own size.
+        # A count that is taken after this process set the mask equals the mask's size.
         around = source.statement_of(mask.node)
         masked = mask.in_this_process or isinstance(around, (ast.With, *FUNCTIONS))
         is_asked_here = isinstance(named, ast.Call) and named is not origin  # through a function of the file
@@ -147,4 +147,4 @@ def _excess(source: Source, count: ast.expr, mask: masks.Write) -> str:
     return "one rank for each device of the host"
 
 
-RULE = Rule("ranks-exceed-mask", "error", "more ranks than the mask leaves devices", check)
+RULE = Rule("ranks-exceed-mask", "error", "more ranks than visible devices", check)

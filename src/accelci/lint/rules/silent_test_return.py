@@ -25,7 +25,7 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
 
 
 def _opening_branches(source: Source) -> Iterator[ast.If]:
-    """Each `if ...: return` of a test that has checked nothing yet."""
+    """Yield each `if ...: return` that comes before a test's first check."""
     branches = source.nodes(ast.If, "available", "device_count", "cuda", "gpu")
     for test in dict.fromkeys(map(source.parent, branches)):
         if isinstance(test, FUNCTIONS) and test.name.startswith("test"):
@@ -46,7 +46,7 @@ def _only_returns(branch: ast.If) -> bool:
 
 
 def _checks_something(statement: ast.stmt) -> bool:
-    """Any call for its own sake may hold assertions."""
+    """Return whether a statement may check something. A call whose result is not used may hold asserts."""
     return any(
         isinstance(node, (ast.Assert, ast.With))
         or (

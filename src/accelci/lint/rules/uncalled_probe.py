@@ -43,4 +43,4 @@ def _is_a_function(source: Source, node: ast.expr) -> bool:
     )
 
 
-RULE = Rule("uncalled-probe", "error", "a probe that is never called", check)
+RULE = Rule("uncalled-probe", "error", "a function such as `is_available` tested without being called", check)

@@ -24,7 +24,8 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
             wants_cpu = source.says(_FALLBACK, call)
             yield Hit(
                 call,
-                "This names what torch was built for, even if the host has none. A CPU build gives None.",
+                "This returns the accelerator that torch was built for, even if the host has none. "
+                "On a CPU build it returns None.",
                 "Pass `check_available=True` (torch 2.7 or later) and handle None, "
                 "or write `accelci.device.get()`.",
                 CPU if wants_cpu else NONE,
@@ -32,4 +33,6 @@ def check(source: Source, audience: Audience) -> Iterator[Hit]:
             )
 
 
-RULE = Rule("unchecked-accelerator", "warning", "the built-in accelerator taken as present", check)
+RULE = Rule(
+    "unchecked-accelerator", "warning", "an accelerator used without checking that the host has one", check
+)

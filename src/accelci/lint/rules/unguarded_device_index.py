@@ -46,7 +46,7 @@ def _index(source: Source, node: ast.expr) -> int | None:
 
 
 def _is_guarded(source: Source, node: ast.AST) -> bool:
-    """Whether the test, its class or its module speaks of a device count, outside other tests."""
+    """Return whether the test, or the set-up of its class or module, mentions a number of devices."""
     return any(_speaks_of_a_count(source, parent) for parent, _ in source.ancestry(node))
 
 
