@@ -72,6 +72,68 @@ def test_failures_with_one_cause_are_grouped():
     assert [len(cause.hits) for cause in sort_out(job("npu", cases)).new] == [3, 2, 1, 1]
 
 
+def test_a_test_that_also_fails_elsewhere_with_another_error_is_not_said_to_fail_only_here():
+    jobs = job("npu", [failed()]), job("xpu", [failed(line=9)]), job("cuda", [passed()])
+
+    assert [cause.contrast for cause in sort_out(*jobs).new] == [
+        "Fails this way on npu; passes on cuda",
+        "Fails this way on xpu; passes on cuda",
+    ]
+
+
+def test_the_comment_names_each_target_of_a_failure_and_lists_each_test_once():
+    one, two = failed("a.py::one"), failed("a.py::two")
+    text = comment(job("small", [one, two]), job("big", [one]), job("xpu", [one, two]))
+
+    assert "<code>a.py::one</code> on <b>small, big and xpu</b>, and 1 other test<br>" in text
+    assert "The details below are from small, rank 1 of 2." in text
+    assert "Other tests with the same cause:\n- `a.py::two` on small and xpu\n\n" in text
+    assert "same cause" not in comment(job("small", [one]), job("big", [one]))
+
+
+@pytest.mark.parametrize(
+    ("jobs", "title"),
+    [
+        (
+            [job("npu", [failed("a.py::t[nproc2]"), failed("a.py::t[nproc4]", nproc=4)])],
+            "<code>a.py::t</code> on <b>npu (nproc 2, 4)</b><br>",
+        ),
+        (
+            [job("npu", [failed()], job=torch, axes={"torch": torch}) for torch in ("2.8", "2.9")],
+            "on <b>npu (torch 2.8) and npu (torch 2.9)</b><br>",
+        ),
+        (
+            [
+                job(t, [failed()], job=f"{t}{n}", axes={"n": str(n)})
+                for t in ("npu", "xpu")
+                for n in range(30)
+            ],
+            "on <b>npu and xpu</b><br>",
+        ),
+        ([job(f"t{n}", [failed()]) for n in range(12)], "t8, t9, t10 and t11</b><br>"),
+        ([job(f"t{n}", [failed()]) for n in range(256)], "t17, t18 and 237 more</b><br>"),
+        (
+            [job("npu", [failed(suite="fp16"), failed(suite="fp32")])],
+            "on <b>npu, rank 1 of 2, in suite fp16</b>, and 1 other test<br>",
+        ),
+    ],
+)
+def test_a_failures_title_tells_world_sizes_axes_and_suites_apart(jobs, title):
+    assert title in comment(*jobs)
+
+
+def test_a_test_that_is_flaky_on_two_targets_counts_as_one():
+    text = comment(*(job(target, [failed(outcome=Outcome.FLAKY)]) for target in ("npu", "xpu")))
+
+    assert "1 test passed only on a retry</summary>\n\n- `tests/test_a.py::test_a` on npu and xpu: " in text
+
+
+def test_the_table_does_not_count_an_expected_failure_as_a_pass():
+    text = comment(job("npu", [passed(), case(Outcome.XFAILED, "a.py::x")]))
+
+    assert "| ranks | ✅ 1<br><sub>1 failed as expected</sub> |" in text
+
+
 def test_tests_that_no_target_ran_are_listed():
     def too_wide(devices):
         return case(Outcome.NOT_RUN, "a.py::four", nproc=4, reason=f"the target has {devices}")
@@ -146,7 +208,7 @@ def test_the_failing_line_is_annotated_once_per_cause_within_githubs_limit():
 
     assert len(lines) == 10
     assert lines[0].startswith(
-        "::error title=a.py%3A%3At1[0] on npu%2C rank 1 of 2 and 1 more,file=a.py,line=1::"
+        "::error title=a.py%3A%3At1[0] on npu%2C rank 1 of 2%2C and 1 other test,file=a.py,line=1::"
     )
 
 

@@ -1,19 +1,23 @@
-"""The suite x target table."""
+"""Renders the comment's table, which counts the results of each suite on each target."""
 
 from collections import Counter
 
 from accelci.report.escaping import words
 from accelci.report.triage import Triage
 from accelci.report.verdict import JobStatus, Report, Row, worst
-from accelci.report.wording import ICONS, count, failing
+from accelci.report.wording import ICONS, count, failing, totals
 from accelci.results import Outcome
 
 _MAX_COLUMNS = 10
 _QUIET = (JobStatus.PASSED, JobStatus.FAILED, JobStatus.NO_TESTS)
+_NOTED = (Outcome.XFAILED, Outcome.SKIPPED, Outcome.NOT_RUN)
 
 
 def grid(report: Report, triage: Triage, room: int) -> str:
-    """Targets are the columns while they fit. If anything must go, it is what passed."""
+    """Render the table within `room` bytes, leaving out what passed before what failed.
+
+    Targets are the columns. If there are too many for that, they are the rows.
+    """
     rows = {
         target: found
         for target, found in report.by_target().items()
@@ -59,7 +63,7 @@ def grid(report: Report, triage: Triage, room: int) -> str:
 
 
 def _reasons(report: Report) -> dict[tuple[str, str], str]:
-    """Why a target did not run a suite, or a part of it."""
+    """Return, by target and suite, why the target did not run the suite or a part of it."""
     reasons: dict[tuple[str, str], str] = {}
     for row in report.rows:
         cases = (case for result in row.results for case in result.cases)
@@ -71,7 +75,7 @@ def _reasons(report: Report) -> dict[tuple[str, str], str]:
 def _cell(counts: Counter[Outcome], ran: int, rows: list[Row], why_not: str) -> str:
     unsettled = [row.status for row in rows if row.status not in _QUIET]
     if failed := failing(counts):
-        # A failure around the tests, such as an import error, is no test that ran.
+        # An import error or a failed setup counts as a failure, but not as a test that ran.
         return f"❌ **{failed:,}**" + (f" of {ran:,}" if ran >= failed else "")
     if why_not and counts.keys() <= {Outcome.NOT_RUN}:
         return f"<sub>not run: {words(why_not, 80)}</sub>"
@@ -82,9 +86,10 @@ def _cell(counts: Counter[Outcome], ran: int, rows: list[Row], why_not: str) -> 
         return "<sub>no test ran</sub>"
     if not ran:
         return f"<sub>{counts.total():,} skipped</sub>" if counts else "<sub>no tests</sub>"
-    idle = {"skipped": counts[Outcome.SKIPPED], "not run": counts[Outcome.NOT_RUN]}
-    notes = ", ".join(f"{number:,} {word}" for word, number in idle.items() if number)
-    return f"✅ {ran:,}" + (f"<br><sub>{notes}</sub>" if notes else "")
+    # The check mark counts only what passed, and an expected failure did not.
+    passed = min(ran, counts[Outcome.PASSED] + counts[Outcome.FLAKY])
+    notes = totals(Counter({outcome: counts[outcome] for outcome in _NOTED}))
+    return f"✅ {passed:,}" + (f"<br><sub>{notes}</sub>" if notes else "")
 
 
 def _line(cells: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""The pull request comment and the job summary: the same report, in two sizes."""
+"""Renders a report as Markdown. The pull request comment and the job summary differ only in size."""
 
 import re
 from collections import Counter
@@ -11,6 +11,7 @@ from accelci.report import artifacts, usage, wording
 from accelci.report.escaping import block, cell_code, code, html_code, html_words, prose, words
 from accelci.report.evidence import LintFinding, telling_output
 from accelci.report.grid import grid
+from accelci.report.places import SameTest, by_test
 from accelci.report.text import headline
 from accelci.report.triage import Cause, Hit, Triage, listing
 from accelci.report.verdict import JobStatus, Report, Row
@@ -21,24 +22,26 @@ T = TypeVar("T")
 
 
 class Size(NamedTuple):
-    """How much a rendering may hold."""
+    """The limits of a comment or a job summary."""
 
     bytes: int
-    causes: int  # shown in full
-    entries: int  # of a list
+    causes: int  # the most that are shown with a traceback
+    entries: int  # the most that one list shows
 
 
-# Counted in bytes, which are never fewer than characters.
+# GitHub limits a comment's characters. Text never has more characters than bytes, so bytes are counted.
 COMMENT = Size(65_000, 10, 20)
 SUMMARY = Size(1_000_000, 100, 200)
 
 _OPEN_CAUSES = 2
 _TRACEBACK = 2400
-_ENVIRONMENT = re.compile(r"""(?<![^\s"])/[^\s"]{0,300}/(site|dist)-packages/""")  # the same in every frame
+_PLACE_CHARACTERS = 60  # allowed for each target that an entry names
+# The path to the installed packages, which a traceback would repeat in every frame.
+_ENVIRONMENT = re.compile(r"""(?<![^\s"])/[^\s"]{0,300}/(site|dist)-packages/""")
 
 
 class Frame(Struct, kw_only=True):
-    """What surrounds a report. None of it comes from an artifact."""
+    """The name, commit and link in a report's heading. They are trusted, since no artifact supplies them."""
 
     name: str
     marker: str = ""
@@ -59,6 +62,7 @@ def _fold(summary: str, body: str, is_open: bool = False) -> str:
 
 
 def _fit(items: Sequence[T], show: Callable[[T], str], room: int, most: int) -> list[str]:
+    """Render items from the start, until `most` are shown or the next one would exceed `room` bytes."""
     shown = []
     for item in items[:most]:
         text = show(item)
@@ -80,7 +84,7 @@ class _Page:
         self._base = report.plan.base.branch if report.plan and report.plan.base else ""
 
     def render(self) -> str:
-        """Every other part has a small share of the size; the failures get what is left."""
+        """Render the whole text. Each other part has a small limit, and the failures get the rest."""
         top = [self._heading(), *self._alerts(), grid(self._report, self._triage, self._size.bytes // 5)]
         bottom = list(self._asides())
         room = self._size.bytes - sum(map(_length, top + bottom)) - 1000
@@ -131,7 +135,7 @@ class _Page:
         first = causes[:opened]
         shown = _fit(causes, lambda c: self._cause(c, any(c is f for f in first)), room * 3 // 4, size.causes)
         rest = causes[len(shown) :]
-        brief = _fit(rest, _brief, room - sum(map(_length, shown)), size.entries)
+        brief = _fit(rest, self._brief, room - sum(map(_length, shown)), size.entries)
         if brief:
             shown.append(_fold(f"{count(len(brief), 'more cause')}, in brief", "\n".join(brief)))
         if omitted := rest[len(brief) :]:
@@ -143,28 +147,49 @@ class _Page:
         return "\n\n".join(shown)
 
     def _cause(self, cause: Cause, is_open: bool) -> str:
-        hit, *others = cause.hits
+        test, *others = by_test(cause.hits)
+        hit = test.hits[0]
         failure, case = hit.failure, hit.case
-        more = f" and {len(others):,} more" if others else ""
         icon = "⏱️" if case.outcome is Outcome.TIMED_OUT else "❌"
-        place = html_words(wording.where(hit)) + ("" if hit.job.required else " (optional)")
         facts = [f"**{words(cause.contrast, 400)}.**"] if cause.contrast else []
         if failure.path:
             facts.append(f"At {code(f'{failure.path}:{failure.line}')}.")
         if case.reason:
             facts.append(f"{prose(case.reason[0].upper() + case.reason[1:], 600)}.")
+        if len(test.hits) > 1:
+            facts.append(f"The details below are from {words(wording.where(hit), 200)}.")
         config = self._report.plan.config if self._report.plan else ""
         command = wording.reproduce(hit, config)
         parts = [
             " ".join(facts),
             *_tracebacks(hit),
             block(command, 1000, "sh") if command else "",
-            "The same cause in:\n" + self._list(others, _entry, self._size.entries // 4) if others else "",
         ]
-        summary = (
-            f"{icon} {html_code(case.name)} on <b>{place}</b>{more}<br>{html_code(failure.message, 400)}"
-        )
+        if others:
+            listed = self._list(others, self._entry, self._size.entries // 4)
+            parts.append(f"Other tests with the same cause:\n{listed}")
+        title = f"{html_code(test.name)} on <b>{self._where(test, html_words)}</b>{_other_tests(others)}"
+        summary = f"{icon} {title}<br>{html_code(failure.message, 400)}"
         return _fold(summary, "\n\n".join(filter(None, parts)), is_open)
+
+    def _brief(self, cause: Cause) -> str:
+        test, *others = by_test(cause.hits)
+        return self._entry_with_error(test) + _other_tests(others)
+
+    def _where(self, test: SameTest, escape: Callable[[str, int], str]) -> str:
+        most = self._size.entries
+        return escape(test.where(most), _PLACE_CHARACTERS * (min(len(test.hits), most) + 1))
+
+    def _entry(self, test: SameTest) -> str:
+        return f"- {code(test.name)} on {self._where(test, words)}"
+
+    def _entry_with_error(self, test: SameTest) -> str:
+        hit = test.hits[0]
+        reason = f" ({prose(hit.case.reason, 160)})" if hit.case.reason else ""
+        return f"{self._entry(test)}: {code(hit.failure.message, 120)}{reason}"
+
+    def _entry_with_reason(self, test: SameTest) -> str:
+        return f"{self._entry(test)}: {prose(test.hits[0].case.reason, 160)}"
 
     def _old_failures(self, room: int) -> str:
         old = self._triage.old
@@ -173,23 +198,23 @@ class _Page:
         return _fold(summary, self._causes(old, room - 1000, 0)) if old else ""
 
     def _asides(self) -> Iterator[str]:
+        """Render the folded parts that follow the failures."""
         triage, report = self._triage, self._report
         absent = "" if all(row.results for row in report.rows) else " that has reported"
-        lists: list[tuple[Sequence[Hit], str, Callable[[Hit], str]]] = [
-            (triage.fixed, "🎉 {} fixed", _entry),
-            (triage.unexpected_passes, "🌱 {} passed though listed in <code>known-failures</code>", _entry),
-            (triage.flaky, "🎲 {} passed only on a retry", _entry_with_error),
-            (
-                _reasons_in_turn(triage.not_emulated),
-                "🧩 {} needed what the emulator lacks",
-                _entry_with_reason,
-            ),
-            (_reasons_in_turn(triage.nowhere), "⏭️ {} ran on no target" + absent, _entry_with_reason),
-            (triage.known_failures, "📋 {} failed as listed in <code>known-failures</code>", _entry),
+        known = "listed in <code>known-failures</code>"
+        not_emulated = by_test(_reasons_in_turn(triage.not_emulated))
+        nowhere = [SameTest([hit]) for hit in _reasons_in_turn(triage.nowhere)]
+        lists: list[tuple[list[SameTest], str, Callable[[SameTest], str]]] = [
+            (by_test(triage.fixed), "🎉 {} fixed", self._entry),
+            (by_test(triage.unexpected_passes), "🌱 {} passed though " + known, self._entry),
+            (by_test(triage.flaky), "🎲 {} passed only on a retry", self._entry_with_error),
+            (not_emulated, "🧩 {} needed what the emulator lacks", self._entry_with_reason),
+            (nowhere, "⏭️ {} ran on no target" + absent, _why_not_run),
+            (by_test(triage.known_failures), "📋 {} failed as " + known, self._entry),
         ]
-        for hits, title, show in lists:
-            if hits:
-                yield _fold(title.format(count(len(hits), "test")), self._list(hits, show))
+        for tests, title, show in lists:
+            if tests:
+                yield _fold(title.format(count(len(tests), "test")), self._list(tests, show))
         if notices := wording.faults(report, fatal=False):
             listed = self._list(notices, lambda notice: f"- On {prose(notice, 600)}")
             yield _fold(f"🔧 {count(len(notices), 'problem')} worked around", listed)
@@ -219,8 +244,9 @@ class _Page:
         targets = _fit(sorted(used, key=lambda use: -use.offered), _usage_row, room, most)
         slowest = _fit(usage.slowest(self._report, max(most // 4, 5)), _slow_row, room, 10)
         tables = [
-            _table(["Target", "Jobs", "Longest job", "Device-minutes", "In tests", "Full"], targets),
+            _table(usage.COLUMNS, targets),
             f"{count(len(used) - len(targets), 'target')} left out." * (len(targets) < len(used)),
+            usage.EXPLANATION,
             _table(["Slowest tests", "Job", "Devices", "Time"], slowest) if slowest else "",
         ]
         minutes = sum(use.offered for use in used) / 60
@@ -234,7 +260,7 @@ def _tracebacks(hit: Hit) -> Iterator[str]:
     for attempt in hit.case.attempts[-1:]:
         yield from (block(output.text[-_TRACEBACK:], _TRACEBACK) for output in telling_output(attempt))
     for failure in later[:2]:
-        yield f"Then {code(headline(failure), 300)}"
+        yield f"A further error: {code(headline(failure), 300)}"
 
 
 def _job_artifacts(row: Row, kept: Artifacts, url: str, most: int) -> str:
@@ -244,17 +270,12 @@ def _job_artifacts(row: Row, kept: Artifacts, url: str, most: int) -> str:
     return "\n  - ".join(filter(None, [title, *lines, words(rest)]))
 
 
-def _entry(hit: Hit) -> str:
-    return f"- {code(hit.case.name)} on {words(wording.where(hit), 120)}"
-
-
-def _entry_with_error(hit: Hit) -> str:
-    reason = f" ({prose(hit.case.reason, 160)})" if hit.case.reason else ""
-    return f"{_entry(hit)}: {code(hit.failure.message, 120)}{reason}"
+def _other_tests(others: Sequence[SameTest]) -> str:
+    return f", and {count(len(others), 'other test')}" if others else ""
 
 
 def _reasons_in_turn(hits: Sequence[Hit]) -> list[Hit]:
-    """A list that is cut short then still shows every reason."""
+    """Order results so that each reason appears once before any repeats, in case the list is cut short."""
     seen: Counter[str] = Counter()
 
     def turn(hit: Hit) -> int:
@@ -264,8 +285,8 @@ def _reasons_in_turn(hits: Sequence[Hit]) -> list[Hit]:
     return sorted(hits, key=turn)
 
 
-def _entry_with_reason(hit: Hit) -> str:
-    case = hit.case
+def _why_not_run(test: SameTest) -> str:
+    case = test.hits[0].case
     width = f" with nproc {case.nproc}" if case.name == case.suite and case.nproc else ""
     return f"- {code(case.name)}{width}: {prose(case.reason or case.outcome.value, 160)}"
 
@@ -275,12 +296,7 @@ def _finding(finding: LintFinding) -> str:
     return f"- {place} {words(finding.severity)} {code(finding.rule)}: {prose(finding.message)}"
 
 
-def _brief(cause: Cause) -> str:
-    more = len(cause.hits) - 1
-    return _entry_with_error(cause.hits[0]) + (f", and {more:,} more" if more else "")
-
-
-def _table(heads: list[str], rows: Iterable[str]) -> str:
+def _table(heads: Sequence[str], rows: Iterable[str]) -> str:
     return "\n".join([f"| {' | '.join(heads)} |", "|:--" + "|--:" * (len(heads) - 1) + "|", *rows])
 
 

@@ -8,6 +8,7 @@ from accelci.github.commands import annotation
 from accelci.github.statuses import MAX_DESCRIPTION, CommitState, CommitStatus
 from accelci.report import wording
 from accelci.report.escaping import one_line, shorten
+from accelci.report.places import by_test
 from accelci.report.text import printable
 from accelci.report.triage import Triage
 from accelci.report.verdict import JobStatus, Report, worst
@@ -78,12 +79,13 @@ def annotations(triage: Triage) -> Iterator[str]:
     ]:
         hit = cause.hits[0]
         failure = hit.failure
-        more = f" and {len(cause.hits) - 1:,} more" * (len(cause.hits) > 1)
+        test, *rest = by_test(cause.hits)
+        more = f", and {wording.count(len(rest), 'other test')}" * bool(rest)
         lines = [one_line(failure.message, 600), cause.contrast, shorten(failure.detail, 2400)]
         yield annotation(
             "error" if blocking else "warning",
             printable("\n\n".join(filter(None, lines))),
-            title=one_line(f"{one_line(hit.case.name, 160)} on {wording.where(hit)}{more}", 250),
+            title=one_line(f"{one_line(test.name, 160)} on {test.where(6)}{more}", 250),
             file=one_line(failure.path, 500),
             line=failure.line,
         )

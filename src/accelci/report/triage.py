@@ -1,4 +1,7 @@
-"""Sorts failures by what they mean for the change, and groups those with one cause. Pure."""
+"""Sorts results into new failures, old failures, flaky tests and so on, and groups failures by cause.
+
+It does no I/O.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -14,7 +17,8 @@ from accelci.results import FAILING, Case, Failure, Outcome, file_of
 
 _WIDTH_ID = re.compile(r"\[nproc\d+\]|(?<=\[)nproc\d+-|-nproc\d+(?=[-\]])")
 _NUMBER = re.compile(r"0x[0-9a-f]+|\b\d+(\.\d+)?(e[-+]?\d+)?\b")
-# Such a message names its cause, whichever line meets it. An assertion's or a hang's does not.
+# Failures with such a message have one cause, whichever line raised it. The message of an
+# assertion or a hang says too little, so those are grouped only if their line is the same too.
 _SELF_EXPLAINING = re.compile(r"(?!AssertionError)[\w.]*(Error|Exception): .{12}")
 _PASSING = (Outcome.PASSED, Outcome.FLAKY)
 
@@ -34,15 +38,15 @@ class Hit(NamedTuple):
 class Cause(Struct):
     """Failures that have the same error."""
 
-    hits: list[Hit]  # the first stands for all
-    contrast: str = ""  # where the same tests pass
+    hits: list[Hit]  # reports show the details of the first
+    contrast: str = ""  # such as "Only on npu; passes on cuda"
 
 
 class Triage(Struct, kw_only=True):
     """A report's cases, sorted by what they mean for the change."""
 
-    new: list[Cause]  # also those for which the base branch has no result
-    old: list[Cause]
+    new: list[Cause]  # these do not fail on the base branch, or it has no result for them
+    old: list[Cause]  # these fail on the base branch too
     compared: bool  # whether the base branch has results for every suite that fails
     flaky: list[Hit]
     fixed: list[Hit]
@@ -51,10 +55,11 @@ class Triage(Struct, kw_only=True):
     not_emulated: list[Hit]
     nowhere: list[Hit]  # tests that every target skipped
     counts: dict[tuple[str, str], Counter[Outcome]]  # by target and suite
-    ran: Counter[tuple[str, str]]  # the tests and launches among them that really ran
+    ran: Counter[tuple[str, str]]  # how many of those results are of a test or a launch that ran
 
 
 def triage(report: Report) -> Triage:
+    """Sort every result of a report, comparing it with the base branch if the plan has a baseline."""
     base = report.plan.base.failing if report.plan and report.plan.base else {}
     failed_on_base = {(series, suite): set(keys) for series in base for suite, keys in base[series].items()}
     counts: dict[tuple[str, str], Counter[Outcome]] = defaultdict(Counter)
@@ -77,10 +82,10 @@ def triage(report: Report) -> Triage:
             for hit in piles[pile]
             if hit.case.imported or hit.case.outcome is Outcome.TIMED_OUT or _launch(hit) not in itemised
         ]
-    passes = _passes(report, piles["new"] + piles["old"])
+    results = _results_by_test(report, piles["new"] + piles["old"])
     return Triage(
-        new=_causes(piles["new"], passes),
-        old=_causes(piles["old"], passes),
+        new=_causes(piles["new"], results),
+        old=_causes(piles["old"], results),
         compared=compared,
         flaky=piles["flaky"],
         fixed=piles["fixed"],
@@ -98,6 +103,7 @@ def _launch(hit: Hit) -> tuple[str, str, int]:
 
 
 def _pile(case: Case, failed_on_base: bool) -> str:
+    """Name the list that a result belongs in, or return "" if reports only count it."""
     if case.outcome is Outcome.PASSED:
         return "unexpected" if case.known_failure else "fixed" if failed_on_base else ""
     if case.outcome in FAILING:
@@ -111,20 +117,22 @@ def _cases(report: Report) -> Iterator[tuple[Job, Case]]:
     return ((row.job, case) for row in report.rows for result in row.results for case in result.cases)
 
 
-def _test(case: Case) -> tuple[str, str]:
-    """The same at every world size."""
+def identity(case: Case) -> tuple[str, str]:
+    """Return a test's suite and name, without the part of the name that gives the world size."""
     return case.suite, _WIDTH_ID.sub("", case.name) if "nproc" in case.name else case.name
 
 
-def _passes(report: Report, failing: list[Hit]) -> dict[tuple[str, str], list[Hit]]:
-    passes: dict[tuple[str, str], list[Hit]] = {_test(hit.case): [] for hit in failing}
-    for job, case in _cases(report) if passes else ():
-        if case.outcome in _PASSING and (found := passes.get(_test(case))) is not None:
+def _results_by_test(report: Report, failing: list[Hit]) -> dict[tuple[str, str], list[Hit]]:
+    """Collect all results, from every job, of the tests that fail anywhere."""
+    results: dict[tuple[str, str], list[Hit]] = {identity(hit.case): [] for hit in failing}
+    for job, case in _cases(report) if results else ():
+        if (found := results.get(identity(case))) is not None:
             found.append(Hit(job, case))
-    return passes
+    return results
 
 
-def _causes(hits: list[Hit], passes: dict[tuple[str, str], list[Hit]]) -> list[Cause]:
+def _causes(hits: list[Hit], results: dict[tuple[str, str], list[Hit]]) -> list[Cause]:
+    """Group failures by their error. Those of required targets come first, and then the largest groups."""
     groups = defaultdict(list)
     for hit in hits:
         failure = hit.failure
@@ -132,42 +140,47 @@ def _causes(hits: list[Hit], passes: dict[tuple[str, str], list[Hit]]) -> list[C
         anywhere = _SELF_EXPLAINING.match(failure.message)
         groups[_NUMBER.sub("N", failure.message[:300]), None if anywhere else place].append(hit)
     ordered = sorted(groups.values(), key=lambda group: (not group[0].job.required, -len(group)))
-    return [
-        Cause(
-            group, _contrast(group, [hit for test in {_test(h.case) for h in group} for hit in passes[test]])
-        )
-        for group in ordered
-    ]
+    causes = []
+    for group in ordered:
+        of_its_tests = [hit for test in {identity(hit.case) for hit in group} for hit in results[test]]
+        causes.append(Cause(group, _contrast(group, of_its_tests)))
+    return causes
 
 
 def _backend(hit: Hit) -> str:
     return labelled(hit.job.backend, hit.job.emulated)
 
 
-def _contrast(failing: list[Hit], passing: list[Hit]) -> str:
-    """Names the first property that tells the failures from the passes of the same tests."""
+def _contrast(failing: list[Hit], results: list[Hit]) -> str:
+    """Say which backends, targets, world sizes or axes set `failing` apart from the same tests' passes."""
+    passing = [hit for hit in results if hit.case.outcome in _PASSING]
+    # "Only on npu" would be untrue of a test that also fails elsewhere, with another error or as on the base.
+    is_all = sum(hit.case.outcome in FAILING for hit in results) == len(failing)
+    lead = "Only" if is_all else "Fails this way"
     backends, targets = set(map(_backend, failing)), {hit.job.label for hit in failing}
     widths = {hit.case.nproc for hit in failing}
     alike = [hit for hit in passing if hit.case.nproc in widths]
-    phrases = [_only("on {}", backends, set(map(_backend, alike)))]
+    phrases = [_split("on {}", backends, set(map(_backend, alike)))]
     if not phrases[0]:
-        phrases[0] = _only("on {}", targets, {hit.job.label for hit in alike})
+        phrases[0] = _split("on {}", targets, {hit.job.label for hit in alike})
     beside = [hit for hit in passing if hit.job.label in targets]
-    phrases.append(_only("with nproc {}", widths, {hit.case.nproc for hit in beside}))
+    phrases.append(_split("with nproc {}", widths, {hit.case.nproc for hit in beside}))
     for axis in failing[0].job.axes:
         values = [{hit.job.axes.get(axis, "unset") for hit in side} for side in (failing, beside)]
-        phrases.append(_only(f"with {axis} {{}}", *values))
-    return ". ".join(phrase[:1].upper() + phrase[1:] for phrase in phrases if phrase)
+        phrases.append(_split(f"with {axis} {{}}", *values))
+    return ". ".join(f"{lead} {phrase}" for phrase in phrases if phrase)
 
 
-def _only(phrase: str, failing: set[str] | set[int], passing: set[str] | set[int]) -> str:
+def _split(phrase: str, failing: set[str] | set[int], passing: set[str] | set[int]) -> str:
+    """Return a phrase such as "on npu; passes on cuda", or "" if a value is on both sides or none passes."""
     if not passing or failing & passing:
         return ""
     fails, passes = (phrase.replace("{}", listing(map(str, sorted(side)))) for side in (failing, passing))
-    return f"only {fails}; passes {passes}"
+    return f"{fails}; passes {passes}"
 
 
 def listing(names: Iterable[str], limit: int = 6) -> str:
+    """Join the distinct names as "a, b and c". Beyond `limit`, the last ones become "3 more"."""
     words = list(dict.fromkeys(names))
     if len(words) > limit:
         words[limit - 1 :] = [f"{len(words) - limit + 1:,} more"]
@@ -175,10 +188,12 @@ def listing(names: Iterable[str], limit: int = 6) -> str:
 
 
 def _nowhere(report: Report, idle: list[Hit]) -> list[Hit]:
+    """Return one result for each skipped or left-out test that no other job ran."""
     width = {row.job.id: result.capacity for row in report.rows for result in row.results}
-    widest_last = sorted(idle, key=lambda hit: width[hit.job.id])  # its reason says the most
+    # Keep the reason from the job with the most devices, which came closest to running the test.
+    widest_last = sorted(idle, key=lambda hit: width[hit.job.id])
     candidates = {(hit.case.suite, hit.case.name, hit.case.nproc): hit for hit in widest_last}
-    # A whole suite or file that one target left out has no width of its own; another may have run its tests.
+    # One target may have left out a whole suite or file. It counts as run if another ran any test in it.
     wholes = {key[:2]: key for key in candidates if "::" not in key[1]}
     for _, case in _cases(report) if candidates else ():
         if case.ran:
