@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-SLOW_FIXTURES = {"project", "github", "docker_engine", "lender", "simulate", "script_tool"}
+SLOW_FIXTURES = {"project", "chromium", "github", "docker_engine", "lender", "simulate", "script_tool"}
 
 
 def pytest_addoption(parser):
