@@ -93,6 +93,8 @@ def test_a_released_baseline_is_read_and_outranks_earlier_runs(github, repositor
     released = {"format": 1, "failing": failing, "runs": {"cuda": str(saver.id)}, "timings": {"format": 1}}
     github.upload(saver.id, "accelci-baseline-main", {"baseline.json": json.dumps(released)})
     late.finish(cuda=[passed()])
+    saved = json.loads(late.reported.files["baseline.json"])
+    assert (saved["format"], saved["suite_runs"]["cuda"]) == (2, {"ranks": str(saver.id)})
 
     repo.run(events.push_to_pull(github), cuda=[failed()])
 

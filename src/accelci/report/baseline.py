@@ -6,21 +6,23 @@ from msgspec import Struct, field
 
 from accelci.plan.model import Failing, PassedAt, Plan
 from accelci.report.completeness import run_order
+from accelci.report.cut_short import suites_cut_short
+from accelci.report.evidence import decode
 from accelci.report.verdict import JobStatus, Report, Row
-from accelci.results import FAILING, Case, CaseKind
+from accelci.results import FAILING, Case
 from accelci.timings import Timings
 
 BASELINE_FILE = "baseline.json"
+FORMAT = 2
 
 
 class Baseline(Struct, kw_only=True):
     """The content of baseline.json: a branch's failing tests and its durations."""
 
-    format: int = 1
+    format: int = FORMAT
     failing: Failing = {}
     passed_at: PassedAt = {}
     suite_runs: dict[str, dict[str, str]] = {}  # the run that each suite of `failing` comes from
-    runs: dict[str, str] = {}  # the same by job, for suites that an earlier version wrote
     timings: Timings = field(default_factory=Timings)
 
     def update(self, report: Report) -> None:
@@ -54,27 +56,48 @@ class Baseline(Struct, kw_only=True):
             if case.ran or case.outcome in FAILING:
                 cases.setdefault(case.suite, []).append(case)
         newer = [suite for suite in cases if run_order(run_id) >= run_order(self._run_of(name, suite))]
+        cut_short = suites_cut_short(results)
         for suite in newer:
-            self._update_suite(name, suite, cases[suite], run_id, results[0].commit)
+            self._update_suite(name, suite, cases[suite], run_id, results[0].commit, suite in cut_short)
         for result in results:
             timings.record(result.label, [case for case in result.cases if case.suite in newer])
 
-    def _update_suite(self, name: str, suite: str, cases: list[Case], run_id: str, commit: str) -> None:
-        failed = [case for case in cases if case.outcome in FAILING]
+    def _update_suite(
+        self, name: str, suite: str, cases: list[Case], run_id: str, commit: str, is_cut_short: bool
+    ) -> None:
+        failing = [case.key for case in cases if case.outcome in FAILING]
         before = self.passed_at.get(name, {}).get(suite, {})
-        passed_at = {case.key: before.get(case.key, before.get("", "")) for case in failed}
-        # After an import error or a crashed command, some tests neither passed nor failed.
-        if any(case.kind is not CaseKind.TEST for case in failed):
-            passed_at = before | {case.key: commit for case in cases if case.key in before} | passed_at
+        passed_at = {key: before.get(key, before.get("", "")) for key in failing}
+        if is_cut_short:  # what is known about the tests that did not run still holds
+            ran = {case.key for case in cases}
+            failing += [key for key in self.failing.get(name, {}).get(suite, []) if key not in ran]
+            passed_at = before | dict.fromkeys(ran & before.keys(), commit) | passed_at
         else:
             passed_at[""] = commit
-        self._set(name, suite, run_id, [case.key for case in failed], passed_at)
+        self._set(name, suite, run_id, failing, passed_at)
 
     def _run_of(self, name: str, suite: str) -> str:
-        earlier = self.runs.get(name, "") if suite in self.failing.get(name, {}) else ""
-        return self.suite_runs.get(name, {}).get(suite, earlier)
+        return self.suite_runs.get(name, {}).get(suite, "")
 
     def _set(self, name: str, suite: str, run_id: str, failing: list[str], passed_at: dict[str, str]) -> None:
         self.failing.setdefault(name, {})[suite] = failing
         self.passed_at.setdefault(name, {})[suite] = passed_at
         self.suite_runs.setdefault(name, {})[suite] = run_id
+
+
+class _Format1(Struct):
+    """What only format 1 has: one run for all of a job's suites."""
+
+    runs: dict[str, str] = {}
+
+
+def decode_baseline(data: bytes, origin: str) -> Baseline:
+    """Read a baseline of any released format."""
+    baseline = decode(data, Baseline, origin, formats=(1, FORMAT))
+    if baseline.format == 1:
+        runs = decode(data, _Format1, origin).runs
+        baseline.suite_runs = {
+            name: dict.fromkeys(suites, runs.get(name, "")) for name, suites in baseline.failing.items()
+        }
+        baseline.format = FORMAT
+    return baseline

@@ -1,7 +1,7 @@
 """What is known about a commit: plans, results, and how the jobs around them ended."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import filterfalse
 from pathlib import Path
 from typing import TypeVar
@@ -94,12 +94,12 @@ def result_key(result: JobResult) -> ResultKey:
     return result.job, result.run_id, result.run_attempt, result.started
 
 
-def decode(data: bytes, model: type[T], origin: str) -> T:
+def decode(data: bytes, model: type[T], origin: str, formats: Container[int] = (FORMAT,)) -> T:
     try:
         value = msgspec.json.decode(data, type=model)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise UsageError(f"{origin} cannot be read: {error}.") from error
-    if getattr(value, "format", FORMAT) != FORMAT:
+    if getattr(value, "format", FORMAT) not in formats:
         raise UsageError(
             f"{origin} has a format that this accelci does not read.", "Use one version throughout."
         )

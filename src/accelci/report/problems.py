@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from accelci.plan.model import JobState, Plan, Scope
 from accelci.report import wording
 from accelci.report.completeness import run_order
+from accelci.report.cut_short import suites_cut_short
 from accelci.report.escaping import one_line
 from accelci.report.triage import Hit, triage
 from accelci.report.verdict import JobStatus, Report, Row
-from accelci.results import FAILING, RAN, CaseKind
+from accelci.results import FAILING, RAN
 
 PROBLEMS_FILE = "problems.json"
 _REMEMBERED_RUNS = 200
@@ -154,8 +155,8 @@ class _Findings:
         if any(row.partial or row.status not in (JobStatus.PASSED, JobStatus.FAILED) for row in rows):
             return
         self._reported.update(everywhere)
-        broken = {hit.case.suite for hit in hits if hit.case.kind is not CaseKind.TEST}
-        complete = {hit.case.suite for hit in ran} - broken if hits else parts.keys()
+        cut_short = suites_cut_short(result for row in rows for result in row.results)
+        complete = {hit.case.suite for hit in ran} - cut_short if hits else parts.keys()
         self._complete.update(parts[suite] for suite in complete & parts.keys())
 
     def _failed_test(self, hit: Hit, parts: list[str]) -> Problem:

@@ -13,7 +13,7 @@ from accelci.github.errors import ApiError
 from accelci.github.payloads import Run
 from accelci.plan.model import JobState, Plan
 from accelci.plan.names import Names, parse_artifact
-from accelci.report.baseline import BASELINE_FILE, Baseline
+from accelci.report.baseline import BASELINE_FILE, Baseline, decode_baseline
 from accelci.report.evidence import EVIDENCE_FILE, LINT_FILE, Ending, Evidence, LintFinding, decode
 from accelci.results import RESULTS_FILE, decode_results
 
@@ -43,7 +43,7 @@ def read_baseline(client: "Client", names: Names, branch: str) -> Baseline | Non
     """The latest, with those saved just before it, which the run that saved it may not have seen."""
 
     def read(artifact: Artifact) -> Baseline:
-        return decode(read_file(client, artifact, BASELINE_FILE), Baseline, artifact.name)
+        return decode_baseline(read_file(client, artifact, BASELINE_FILE), artifact.name)
 
     found = branch_artifacts(client, names.baseline_artifact(branch), branch)
     if not found:
@@ -161,7 +161,7 @@ class Collector:
         artifacts = {parse_artifact(found.name): found for found in self._artifacts(run)}
         latest = {key[:2]: found for key, found in sorted(artifacts.items())}
         for kind in ("merged", "plan", "lint", "result"):
-            own = (result for result in evidence.results if result.run_id == str(run.id))
+            own = (r for r in evidence.results if r.run_id == str(run.id) and _has_ended(r.target, evidence))
             packed = {self._names.result_artifact(result.job, result.run_attempt) for result in own}
             packed |= {self._names.plan_artifact(p.scope, p.run_attempt) for p in evidence.plans}
             for (its_kind, _), artifact in latest.items():
@@ -206,11 +206,14 @@ class Collector:
 
 
 def _is_whole(evidence: Evidence) -> bool:
-    answered = {result.job for result in evidence.results}
-    ended = {ending.target for ending in evidence.endings}
     return bool(evidence.plans) and all(
-        job.id in answered or ended & {"", job.target}
+        _has_ended(job.target, evidence)
         for plan in evidence.plans
         for job in plan.jobs
         if job.state is JobState.RUN and plan.covers(job.required)
     )
+
+
+def _has_ended(target: str, evidence: Evidence) -> bool:
+    """Until a target has ended, a failed step may still replace results that a report has packed."""
+    return any(ending.target in ("", target) for ending in evidence.endings)
