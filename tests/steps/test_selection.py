@@ -52,6 +52,8 @@ def triggers():
         ({"more": "known-failures: {'target:npu': [a]}"}, "unknown target 'npu'"),
         ({"more": "known-failures: {h100: [a], 'target:H100': [b]}"}, "an earlier key has the same meaning"),
         ({"target": "schedule: nightly"}, "targets.cuda.schedule: 'nightly' is not a cron line"),
+        ({"target": "schedule: '0 24 * * *'"}, "'24' is no hour in .* Write 0 to 23"),
+        ({"more": "schedule: '*/90 3 0-15 * *'"}, "'0-15' is no day"),
         ({"suite": f"schedule: '{WEEKLY}', when: {{events: push}}"}, "keeps it out of scheduled runs"),
         (
             {"target": "when: {events: push}", "suite": f"targets: cuda, schedule: '{WEEKLY}'"},
@@ -171,13 +173,19 @@ def test_a_manual_run_picks_targets_and_suites(github, repository):
         ({"targets": "*"}, "There is no target '*'."),
         ({"targets": "cpu", "suites": "big ranks"}, "No target of this run can run the suite 'big'."),
         ({"targets": "cpu, cuda", "suites": "big"}, "The target 'cpu' can run no suite of this run."),
-        ({"targets": "npu"}, "This run names only work for optional targets."),
+        ({"targets": "npu"}, "The target 'npu' is optional, and this workflow does not run it."),
+        ({"targets": "cpu npu"}, "The target 'npu' is optional, and this workflow does not run it."),
+        ({"suites": "ranks late"}, "No target of this run can run the suite 'late'. Start the optional"),
+        ({"targets": "cpu xpu"}, "The target 'xpu' is switched off by the variable"),
+        ({"suites": "ranks rare"}, "No target of this run can run the suite 'rare'."),
     ],
 )
 def test_a_manual_run_never_passes_without_what_it_names(repository, inputs, message):
-    repo = repository(suites="big: {pytest: big, targets: cuda}", npu="required: false")
+    only = {"big": "cuda", "late": "npu", "rare": "xpu"}
+    suites = "\n  ".join(f"{suite}: {{pytest: {suite}, targets: {on}}}" for suite, on in only.items())
+    repo = repository(suites=suites, npu="required: false", targets="xpu: {runs-on: xpu, devices: 2}")
 
-    run = repo.run(events.manual(inputs=inputs))
+    run = repo.start(events.manual(inputs=inputs), ACCELCI_DISABLED="xpu").finish()
 
     assert (run.targets, run.verdict, message in run.planned.output) == ([], 1, True)
 

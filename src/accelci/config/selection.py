@@ -9,6 +9,7 @@ from accelci.config.model import TARGET_PREFIX, Config, Suite, Target, When
 from accelci.errors import suggest
 
 _CRON_FIELD = re.compile(r"[\w*/,-]+", re.ASCII)
+_CRON_RANGES = {"minute": (0, 59), "hour": (0, 23), "day": (1, 31), "month": (1, 12), "weekday": (0, 6)}
 
 
 def resolve_targets(suite: Suite, config: Config, at: Location, document: Document) -> None:
@@ -44,11 +45,7 @@ def check_triggers(config: Config, document: Document) -> None:
     sections |= {("suites", name): suite for name, suite in config.suites.items()}
     for at, section in sections.items():
         for index, line in enumerate(section.schedule):
-            fields = line.split()
-            if len(fields) != 5 or not all(map(_CRON_FIELD.fullmatch, fields)):
-                fix = 'Give five fields, such as "0 3 * * *".'
-                document.fail((*at, "schedule", index), f"'{line}' is not a cron line.", fix)
-            section.schedule[index] = " ".join(fields)
+            section.schedule[index] = _cron_line(line, (*at, "schedule", index), document)
         if at and section.schedule and not _may_be_scheduled(config.when, section.when):
             fix = "Add `schedule` to `events`, here and at the top level."
             document.fail((*at, "schedule"), "`when.events` keeps it out of scheduled runs.", fix)
@@ -61,6 +58,17 @@ def check_triggers(config: Config, document: Document) -> None:
         document.fail(
             ("tags",), "these patterns only exclude tags.", 'Start with one that includes, as "v*".'
         )
+
+
+def _cron_line(line: str, at: Location, document: Document) -> str:
+    """Return it with single spaces. GitHub refuses a whole workflow for one bad line."""
+    fields = line.split()
+    if len(fields) != 5 or not all(map(_CRON_FIELD.fullmatch, fields)):
+        document.fail(at, f"'{line}' is not a cron line.", 'Give five fields, such as "0 3 * * *".')
+    for field, (unit, (least, most)) in zip(fields, _CRON_RANGES.items(), strict=True):
+        if not all(least <= float(number) <= most for number in re.findall(r"(?<![\d/])\d+", field)):
+            document.fail(at, f"'{field}' is no {unit} in '{line}'.", f"Write {least} to {most}.")
+    return " ".join(fields)
 
 
 def _may_be_scheduled(*whens: When | None) -> bool:

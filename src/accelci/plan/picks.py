@@ -25,14 +25,29 @@ def picked(text: str, known: Collection[str], kind: str) -> frozenset[str]:
 
 def check_picks(config: Config, facts: Facts, plan: Plan) -> None:
     """Refuse a manual run that would pass without something that it names."""
-    selected = work(config, facts) if facts.only or facts.only_suites else {}
-    for suite in sorted(facts.only_suites.difference(*selected.values())):
-        raise UsageError(f"No target of this run can run the suite '{suite}'.", "Name a target that can.")
+    if not (facts.only or facts.only_suites):
+        return
+    selected = work(config, facts)
+    others = {name for name, target in config.targets.items() if not plan.covers(target.required)}
+    off = {name for name in config.targets if name.lower() in facts.disabled}
+    other = "optional" if plan.scope == "required" else "required"
+    start_other = f"Start the {other} targets' workflow for it."
+    running = [suites for name, suites in selected.items() if name not in others | off]
+    for name in (name for name in config.targets if name.lower() in facts.only):
+        if name in others:
+            raise UsageError(
+                f"The target '{name}' is {other}, and this workflow does not run it.", start_other
+            )
+        if name in off:
+            raise UsageError(
+                f"The target '{name}' is switched off by the variable `{SWITCH}`.", "Remove it from there."
+            )
+    for suite in sorted(facts.only_suites.difference(*running)):
+        is_elsewhere = any(suite in selected.get(name, ()) for name in others)
+        fix = start_other if is_elsewhere else "Name a target that can, and that is not switched off."
+        raise UsageError(f"No target of this run can run the suite '{suite}'.", fix)
     for target in sorted(facts.only.difference(map(str.lower, selected))):
         raise UsageError(f"The target '{target}' can run no suite of this run.", "Name a suite that fits it.")
-    if selected and not any(plan.covers(config.targets[name].required) for name in selected):
-        other = "optional" if plan.scope == "required" else "required"
-        raise UsageError(f"This run names only work for {other} targets.", "Start their workflow instead.")
 
 
 def picked_cron(text: str, config: Config) -> str:
