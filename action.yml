@@ -185,11 +185,12 @@ runs:
       env:
         INPUT_ACCELCI: ${{ steps.tool.outputs.accelci }}
         INPUT_FOLDER: ${{ steps.tool.outputs.folder }}
+        INPUT_CONFIG: ${{ inputs.config }}
         INPUT_RESULTS: ${{ inputs.results }}
         INPUT_STEPS: ${{ inputs.steps }}
       run: | # zizmor: ignore[template-injection]
-        exec "$INPUT_ACCELCI" action finish --job - --results "$INPUT_RESULTS" --steps "$INPUT_STEPS" \
-          --out "$INPUT_FOLDER/out" <<'END_OF_JSON'
+        exec "$INPUT_ACCELCI" action finish -c "$INPUT_CONFIG" --job - --results "$INPUT_RESULTS" \
+          --steps "$INPUT_STEPS" --out "$INPUT_FOLDER/out" <<'END_OF_JSON'
         ${{ toJSON(fromJSON(inputs.job)) }}
         END_OF_JSON
 

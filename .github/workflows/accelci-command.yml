@@ -1,5 +1,5 @@
 # Written by `accelci init` from accelci.yml (4b2f4b5a).
-# Checksum 395572c8, by which `accelci init` notices a hand edit.
+# Checksum e231ada3, by which `accelci init` notices a hand edit.
 # Edit the config, not this file, and run `accelci init` again.
 #
 # `/accelci run [TARGET...] [COMMIT]` and `/accelci rerun`, from people with write access.

@@ -1,5 +1,5 @@
 # Written by `accelci init` from accelci.yml (4b2f4b5a).
-# Checksum e8ab5f0c, by which `accelci init` notices a hand edit.
+# Checksum 3705bc86, by which `accelci init` notices a hand edit.
 # Edit the config, not this file, and run `accelci init` again.
 #
 # A run for a fork cannot write the comment, and one that broke off may not get to. This workflow does.

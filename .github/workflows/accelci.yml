@@ -1,5 +1,5 @@
 # Written by `accelci init` from accelci.yml (4b2f4b5a).
-# Checksum 5db7ff3f, by which `accelci init` notices a hand edit.
+# Checksum b14ece3c, by which `accelci init` notices a hand edit.
 # Edit the config, not this file, and run `accelci init` again.
 name: accelci
 

@@ -25,6 +25,9 @@ def refusal(top="", target="", suite="", runs_on="ubuntu-latest"):
         ("{name: a}", "Give one of `uses` and `run`"),
         ("{run: a, uses: a/b@v1}", "Give one of `uses` and `run`"),
         ("{uses: a/b}", "OWNER/REPO@REF"),
+        ("{uses: $/}", "`.` for the top folder"),
+        ("{uses: $/a@v1}", "is not an action"),
+        ("""{run: a, if: "${{ secrets.A != '' }}"}""", "test `env.NAME`"),
         ("{run: a, with: {b: c}}", "only an action takes inputs"),
         ("{uses: ./a, shell: sh}", "only a `run` step"),
         ("{run: a, timeout-minutes: 5m}", "whole minutes"),
@@ -67,6 +70,9 @@ def test_a_step_that_github_would_refuse_is_refused_with_its_line(step, said):
         ("target", "continue-on-error: true", "`required: false`"),
         ("target", "services: {db: a}", "`steps.before`"),
         ("target", "env: {A: '${{ secrets.A }}'}", "Name the secret in `secrets`"),
+        ("target", "image: python:${{ matrix.python }}", "only in `steps`"),
+        ("suite", "setup: pip install torch==${{ matrix.torch }}", "$ACCELCI_AXIS_<NAME>"),
+        ("suite", "working-directory: ${{ github.workspace }}/tests", "only in `steps`"),
         ("suite", "if: always()", "`when`"),
         ("suite", "uses: a/b@v1", "`steps.before`"),
         ("suite", "steps: []", "at the top level or in a target"),
@@ -89,3 +95,11 @@ def test_a_linux_host_may_have_any_other_label():
     text = b"targets: {cpu: {runs-on: [Linux, windows-wsl], devices: 1}}\nsuites: {a: {pytest: t}}"
 
     assert parse_config(text, Path("accelci.yml")).targets["cpu"].runs_on == ["Linux", "windows-wsl"]
+
+
+def test_a_condition_may_hold_the_word_secrets():
+    condition = "steps.secrets.outcome == 'success' && contains(github.ref, 'secrets.yml')"
+    text = "targets: {cpu: {runs-on: a, devices: 1}}\nsuites: {a: {pytest: t}}\n"
+    text += f'steps: {{after: {{uses: $/., if: "{condition}"}}}}'
+
+    assert parse_config(text.encode(), Path("accelci.yml")).steps.after[0].condition == condition

@@ -13,10 +13,29 @@ from support.tools import git, require
 from accelci.config import load_config
 
 
+def zizmor_findings():
+    """Each finding's rule, and the id of the step at its line of the main workflow."""
+    options = ["--offline", "--quiet", "--strict-collection", "--no-exit-codes", "--format=json"]
+    lines, found = Path(".github/workflows/accelci.yml").read_text().splitlines(), set()
+    for finding in json.loads(subprocess.check_output([require("zizmor"), *options, "."])):
+        (place, *_) = (each for each in finding["locations"] if each["symbolic"]["kind"] == "Primary")
+        above = lines[: place["concrete"]["location"]["start_point"]["row"] + 1]
+        step = next((line for line in reversed(above) if line.startswith("      - ")), "")
+        found.add((finding["ident"], step.rpartition(" ")[2]))
+    return found
+
+
 @pytest.mark.parametrize(
-    ("name", "jobs"), [("deepspeed-xpu", 1), ("deepspeed-amd", 1), ("lightning-fabric", 20)]
+    ("name", "jobs", "about_its_steps"),
+    [
+        ("deepspeed-xpu", 1, set()),
+        ("deepspeed-amd", 1, {("self-repository", "accelci-before-1")}),
+        ("lightning-fabric", 20, {("cache-poisoning", "accelci-before-1")}),
+    ],
 )
-def test_an_example_plans_the_originals_linux_jobs_and_its_workflows_lint_clean(in_empty_folder, name, jobs):
+def test_an_example_plans_the_originals_linux_jobs_and_our_part_of_its_workflows_lints_clean(
+    in_empty_folder, name, jobs, about_its_steps
+):
     shutil.copy(ROOT / "examples" / name / "accelci.yml", ".")
     git("init")
     config = load_config(Path("accelci.yml"))
@@ -28,3 +47,4 @@ def test_an_example_plans_the_originals_linux_jobs_and_its_workflows_lint_clean(
     for script in (config.setup, *(target.setup or "" for target in config.targets.values())):
         subprocess.run(["bash", "-n"], input=script, text=True, check=True)
     subprocess.run([require("actionlint")], check=True)
+    assert zizmor_findings() == about_its_steps

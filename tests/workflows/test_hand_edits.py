@@ -122,3 +122,15 @@ def test_a_bump_of_a_steps_action_waits_for_the_config(repository):
 
     edit(CONFIG, "upload@v1", "upload@v2")
     assert accelci("init").exit_code == 0
+
+
+@pytest.mark.parametrize("action", ["example/upload@v1", "actions/checkout@", ACTION])
+@pytest.mark.parametrize("comment", ["zizmor: ignore[cache-poisoning]", "v1 is the last that works for us"])
+def test_a_comment_after_an_action_is_an_edit(in_empty_folder, action, comment):
+    CONFIG.write_text((RELEASED / "config.yml").read_text() + "steps: {after: {uses: example/upload@v1}}\n")
+    accelci("init", "--action", ACTION)
+    MAIN.write_text(re.sub(f"uses: {re.escape(action)}.*", rf"\g<0> # {comment}", MAIN.read_text(), count=1))
+
+    done = accelci("init")
+
+    assert (done.exit_code, comment in done.output, comment in MAIN.read_text()) == (2, True, True)

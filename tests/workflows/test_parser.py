@@ -15,11 +15,19 @@ OUR_OWN = sorted(path.relative_to(ROOT) for path in ROOT.glob(".github/workflows
 EVERY_OPTION = """
 branches: [main, "release/**"]
 schedule: "0 3 * * *"
+tags: "v*"
+failure-issue: {labels: [ci, "needs: triage"], assignees: octocat}
+retention-days: 3
+when: {drafts: false}
+steps:
+  before: {uses: $/., timeout-minutes: 5}
+  after: {run: upload, if: "${{ !cancelled() }}", continue-on-error: true}
 secrets: HUB_TOKEN
 control-runs-on: [self-hosted, small]
 install: {index-url: "https://mirror.example/simple"}
 targets:
   cpu: {runs-on: ubuntu-latest, devices: 2, shards: 2}
+  cuda: {runs-on: cuda, devices: 2, schedule: "0 1 * * 0", steps: {permissions: {id-token: write}}}
   h100.sxm: {backend: cuda, runs-on: h100, devices: 8, required: false, secrets: LAB_KEY}
   npu: {runs-on: [self-hosted, npu], devices: 4, required: false, when: {labels: npu}}
 suites:
@@ -54,11 +62,12 @@ def test_it_accepts_the_workflows_of_a_starter_config(workflow_parser, in_empty_
     assert errors(workflow_parser, workflows) == []
 
 
-def test_it_accepts_optional_targets_secrets_and_schedules(workflow_parser, in_empty_folder):
+def test_it_accepts_every_kind_of_job(workflow_parser, in_empty_folder):
     (in_empty_folder / "accelci.yml").write_text(EVERY_OPTION)
     workflows = generate(in_empty_folder)
 
-    assert "accelci-optional.yml" in [path.name for path in workflows]
+    with_issue = [path.name for path in workflows if "\n  issue:\n" in path.read_text()]
+    assert with_issue == ["accelci-optional.yml", "accelci-reusable.yml", "accelci.yml"]
     assert errors(workflow_parser, workflows) == []
 
 
@@ -95,3 +104,8 @@ def test_it_accepts_the_workflows_that_examples_write_by_hand(workflow_parser):
     workflows = [path for path in ROOT.glob("examples/**/*.yml") if "\njobs:" in path.read_text()]
 
     assert workflows and errors(workflow_parser, workflows) == []
+
+
+@pytest.mark.parametrize(("action", "code"), [("$/", 2), ("$//", 2), ("$/.", 0), ("./", 0)])
+def test_init_refuses_the_empty_path_that_only_githubs_runner_rejects(in_empty_folder, action, code):
+    assert accelci("init", "--action", action).exit_code == code

@@ -45,6 +45,13 @@ def test_keys_follow_the_dependencies_and_outsiders_save_nothing(github, in_empt
     ):
         assert {cache["save"] for cache in caches(event).values()} == {False}
 
+    prefixes = {older["prefix"]}
+    for own in ("setup: pip install a", "setup: pip install $B", "setup: pip install $B, env: {B: c}"):
+        Path("accelci.yml").write_text(CONFIG.replace("nproc: 1", f"nproc: 1, {own}"))
+        found = caches(events.push(github))
+        prefixes.add(found["cpu (python 3.12)"]["prefix"])
+    assert (len(prefixes), "bare" in found) == (4, True)
+
     Path("accelci.yml").write_text(CONFIG + "pip-cache: false")
     assert not caches(events.push(github))
 

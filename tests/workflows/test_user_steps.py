@@ -16,7 +16,7 @@ from support.github.flow import accelci
 from support.tools import require
 
 from accelci.config.steps import Step, Steps
-from accelci.workflows.user_steps import written
+from accelci.workflows.user_steps import conclusions, written
 
 CONFIG = """
 lint: {enabled: false}
@@ -86,6 +86,15 @@ def test_any_text_survives(text):
 
     first, last = yaml.safe_load(f"job:\n    steps:\n{steps}      - run: ours\n")["job"]["steps"][:2]
     assert (first["run"], first["env"], last["run"]) == (text, {text: text}, text)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(st.sampled_from(["$", "{{", "}}", "a", " ", "\n", "\r", "\u200b", "\u2028"])).map("".join))
+def test_a_title_is_one_line_with_no_expression(text):
+    (line,) = conclusions(Steps(after=[Step(name=text, run=text)]))
+
+    title = line.partition("}} after ")[2]
+    assert title.strip() and title.isprintable() and "${{" not in title
 
 
 def test_a_targets_steps_and_permissions_reach_only_its_job(generated):
@@ -223,7 +232,8 @@ def test_under_act_a_workflow_written_by_hand_gates_and_comments(github, consume
 
 
 def test_a_cancelled_step_leaves_no_green_result(in_empty_folder):
-    job = json.dumps({"id": "cpu", "target": "cpu", "backend": "cpu"})
+    Path("accelci.yml").write_text(CONFIG)
+    job = json.dumps({"id": "cpu", "target": "cpu"})
 
     accelci("action", "finish", "--job", job, "--steps", "skipped after a\nsuccess before b", "--out", "out")
     assert not Path("out").exists()

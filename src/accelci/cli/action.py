@@ -73,15 +73,16 @@ def start(file: Path) -> None:
 
 
 @command.command()
+@config_option
 @click.option("--job", required=True, callback=read_dash)
 @click.option("--results", default="")
 @click.option("--steps", default="")
 @click.option("--out", type=click.Path(path_type=Path), required=True)
-def finish(job: str, results: str, steps: str, out: Path) -> None:
+def finish(config_path: Path, job: str, results: str, steps: str, out: Path) -> None:
     """Write the job's results again, with those of its own steps that failed."""
     from accelci.steps.step_failures import record_failures
 
-    record_failures(steps, job, Path(results) if results else None, out)
+    record_failures(steps, config_path, job, Path(results) if results else None, out)
 
 
 @command.command()

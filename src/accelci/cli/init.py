@@ -16,7 +16,6 @@ from accelci.workflows import generate
 from accelci.workflows.edits import find_edit
 from accelci.workflows.pins import replaced_pins
 from accelci.workflows.reference import NO_ACTION, known_action
-from accelci.workflows.shape import Shape
 from accelci.workflows.starter import emulated_target, starter_config
 
 
@@ -62,8 +61,10 @@ def command(
     action = action or known_action(own + sorted(own[0].parent.glob("accelci*-command.yml")))
     changed = generate.changes(generate.render(config, names, action or NO_ACTION, reusable), names, force)
     _show_edits(changed, config, names, reusable, refuse=not (force or check))
-    if reusable and Shape.of(config).has_steps:
+    if reusable and not all(config.steps_of(target).is_empty for target in config.targets.values()):
         warn("The reusable workflow runs no `steps`, and its plan refuses a config that has some.")
+    if config.failure_issue and not config.cron_lines and not reusable:
+        warn("`failure-issue` is about scheduled runs, and the config has none. Add a `schedule`.")
     if starter:  # only now, so that a refusal leaves nothing behind
         _write(config_path, starter)
     for path, text in changed.items():

@@ -16,7 +16,10 @@ _SCOPES = {"id-token": "read", "models": "write", "vulnerability-alerts": "write
     ),
     "",
 )
-_ACTION = re.compile(r"[\w.-]+/[^@\s]+@[^@\s]+|[.$]/.*|docker://\S+")
+# GitHub's runner refuses `$/` with no path.
+_ACTION = re.compile(r"[\w.-]+/[^@\s]+@[^@\s]+|\./.*|\$/[^/@][^@]*|docker://\S+")
+_TEXT_IN_EXPRESSION = re.compile(r"'[^']*'")
+_SECRETS = re.compile(r"(?<![\w.-])secrets\s*[.\[]", re.IGNORECASE)
 _EXPRESSION = r"\$\{\{.*\}\}"
 _OTHER_SYSTEM = re.compile(r"(macos|windows)(-.*)?", re.IGNORECASE)
 _CONTEXT = re.compile(r"\$\{\{[^}]*?\b(matrix|secrets|env|github|runner|vars|inputs|steps)\.")
@@ -35,9 +38,11 @@ def check_workflow_settings(config: Config, document: Document) -> None:
         at = ("targets", name)
         _check_runners(target.runs_on, (*at, "runs-on"), document)
         _check_no_expressions(target.setup or "", target.env, at, document)
+        _check_no_expression(target.image or "", (*at, "image"), document)
         _check_steps(target.steps or Steps(), shared_ids, (*at, "steps"), document)
     for name, suite in config.suites.items():
-        _check_no_expressions("", suite.env, ("suites", name), document)
+        _check_no_expressions(suite.setup, suite.env, ("suites", name), document)
+        _check_no_expression(suite.working_directory, ("suites", name, "working-directory"), document)
         _check_no_expression(suite.command, ("suites", name, suite.kind), document)
 
 
@@ -99,7 +104,11 @@ def _check_step(step: Step, at: Location, document: Document) -> None:
     if bool(step.uses) == bool(step.run):
         document.fail(at, "a step does exactly one thing.", "Give one of `uses` and `run`.")
     if step.uses and not _ACTION.fullmatch(step.uses):
-        document.fail((*at, "uses"), f"'{step.uses}' is not an action.", "Write OWNER/REPO@REF, or ./PATH.")
+        fix = "Write OWNER/REPO@REF, ./PATH, or $/PATH with `.` for the top folder."
+        document.fail((*at, "uses"), f"'{step.uses}' is not an action.", fix)
+    if _SECRETS.search(_TEXT_IN_EXPRESSION.sub("", step.condition)):
+        fix = "Give the step the secret in `env`, and test `env.NAME`."
+        document.fail((*at, "if"), "GitHub refuses a workflow with `secrets` in an `if`.", fix)
     if step.run and step.inputs:
         document.fail((*at, "with"), "only an action takes inputs.", "Give a command its values in `env`.")
     for key, value in {"shell": step.shell, "working-directory": step.working_directory}.items():

@@ -39,6 +39,10 @@ class Steps(Struct, rename="kebab", forbid_unknown_fields=True, kw_only=True, om
         list[Text], Meta(description="Credentials that the steps export, and that tests may read.")
     ] = []
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.before or self.after)
+
     def around(self, inner: "Steps | None") -> "Steps":
         """Combine the top level's steps with a target's, which run closer to the tests."""
         inner = inner or Steps()

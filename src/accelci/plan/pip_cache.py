@@ -45,7 +45,8 @@ def pip_cache(config: Config, job: Job, facts: CacheFacts) -> PipCache | None:
     if not (config.pip_cache and is_hosted(target) and any(setups)) or target.image or "image" in job.axes:
         return None
     # pip never drops a download, so each month starts empty, which also takes in new releases.
-    prefix = f"accelci-pip-{_digest(target.runs_on, job.axes, setups, config.env, target.env)}-{facts.month}-"
+    envs = [config.env, target.env, *(suite.env for suite in config.suites.values() if suite.setup)]
+    prefix = f"accelci-pip-{_digest(target.runs_on, job.axes, setups, envs)}-{facts.month}-"
     return PipCache(prefix + _digest(facts.dependencies), prefix, facts.may_save)
 
 

@@ -199,7 +199,7 @@ class Planner:
         """Refuse to plan for a workflow that would leave the config's `steps` out."""
         config = self._config
         covered = (config.steps_of(t) for t in config.targets.values() if self._plan.covers(t.required))
-        if os.environ.get(HAS_STEPS) == "false" and any(steps.before or steps.after for steps in covered):
+        if os.environ.get(HAS_STEPS) == "false" and not all(steps.is_empty for steps in covered):
             raise UsageError(
                 f"{self._plan.config} has `steps`, and this workflow does not hold them.",
                 "Run `accelci init`, and commit its workflows. The reusable workflow cannot run steps, "

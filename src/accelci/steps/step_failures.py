@@ -5,12 +5,12 @@ import shutil
 import time
 from pathlib import Path
 
-import msgspec
-
+from accelci.config import load_config
+from accelci.config.model import Config
 from accelci.config.steps import STAGES
 from accelci.errors import UsageError
 from accelci.github.variables import current_commit, run_attempt
-from accelci.job import Shard
+from accelci.plan.outputs import parse_job
 from accelci.results import (
     ARTIFACTS_FOLDER,
     RESULTS_FILE,
@@ -28,19 +28,7 @@ SUITE = "(steps)"
 _OUTCOMES = {"failure": Outcome.FAILED, "cancelled": Outcome.CANCELLED}
 
 
-class _MatrixEntry(msgspec.Struct):
-    """What identifies a job's results."""
-
-    id: str
-    target: str
-    backend: str
-    emulated: bool = False
-    axes: dict[str, str] = {}
-    shard: Shard | None = None
-    commit: str = ""
-
-
-def record_failures(conclusions: str, job: str, results: Path | None, out: Path) -> None:
+def record_failures(conclusions: str, config: Path, job: str, results: Path | None, out: Path) -> None:
     """Write the job's results to `out`, with a case for each step that ended badly. If none did, do nothing.
 
     Each line of `conclusions` has a step's conclusion, `before` or `after`, and its title.
@@ -54,8 +42,9 @@ def record_failures(conclusions: str, job: str, results: Path | None, out: Path)
         result = read_results(out / RESULTS_FILE)
     else:
         out.mkdir(parents=True, exist_ok=True)
-        result = _without_tests(job)
+        result = _without_tests(load_config(config), job)
     result.cases += {case.name: case for case in cases}.values()
+    result.finished &= all(case.outcome is not Outcome.CANCELLED for case in cases)
     write_results(result, out)
 
 
@@ -81,16 +70,18 @@ def _case(line: str) -> Case | None:
     )
 
 
-def _without_tests(job: str) -> JobResult:
-    try:
-        entry = msgspec.json.decode(job, type=_MatrixEntry)
-    except msgspec.DecodeError as error:
-        raise UsageError(f"`job` is not a matrix entry: {error}.", "Give `toJSON(matrix)`.") from error
+def _without_tests(config: Config, job: str) -> JobResult:
+    """Return results as after a failed `setup`: the job had all its suites, and collected none."""
+    entry = parse_job(job, list(config.suites))
+    target = config.targets.get(entry.target)
+    if target is None:
+        raise UsageError(f"The config has no target '{entry.target}'.", "Give this step the job's `config`.")
     return JobResult(
         job=entry.id,
         target=entry.target,
-        backend=entry.backend,
-        emulated=entry.emulated,
+        backend=target.backend,
+        emulated=target.emulate,
+        suites=entry.suites or list(config.suites),
         axes=entry.axes,
         shard=entry.shard,
         runner=os.environ.get("RUNNER_NAME", ""),

@@ -15,13 +15,16 @@ from accelci.workflows.pins import with_newer_pins
 from accelci.workflows.rendering import fill
 from accelci.workflows.shape import Shape, read_stamp
 
-_ACTION = re.compile(r"[\w.-]+/[\w./-]+@[\w./+-]+|[.$]/[\w./-]*", re.ASCII)
+# GitHub's runner refuses `$/` with no path.
+_ACTION = re.compile(r"[\w.-]+/[\w./-]+@[\w./+-]+|(\./|\$/[\w.-])[\w./-]*", re.ASCII)
 
 
 def render(config: Config, names: Names, action: str, reusable: bool = False) -> dict[Path, str | None]:
     """Each workflow's text; None for one that this config no longer needs."""
     if not _ACTION.fullmatch(action):
-        raise UsageError(f"'{action}' does not name an action.", "Write OWNER/REPO@REF.")
+        raise UsageError(
+            f"'{action}' does not name an action.", "Write OWNER/REPO@REF, or $/. for this repository."
+        )
     expand(config)  # refuses a matrix that GitHub would
     shape = Shape.of(config)
     if reusable:  # it serves other repositories' configs

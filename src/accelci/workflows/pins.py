@@ -9,11 +9,18 @@ _PIN = re.compile(
     r"(?P<pin>(?P<ref>\S+)(?: +# v?(?P<version>[0-9]+(?:\.[0-9]+)*)\b)?.*)$",
     re.MULTILINE,
 )
+# What Dependabot and the templates write after a reference. Any other comment is a hand edit.
+_VERSION_COMMENT = re.compile(r"^( {6}[- ] uses: \S+) +# v?[0-9][\w.+-]*(?= +#|$)", re.MULTILINE)
+_UNPINNED_COMMENT = " # zizmor: ignore[unpinned-uses]"
 
 
 def without_pins(text: str) -> str:
     """Blank the templates' references, and drop the version comments of all actions."""
-    return re.sub(r"^( {8}uses: \S+) +#.*", r"\1", _PIN.sub(r"\g<lead>", text), flags=re.MULTILINE)
+
+    def blank(found: re.Match[str]) -> str:
+        return found["lead"] + found["pin"].removeprefix(found["ref"]).removesuffix(_UNPINNED_COMMENT)
+
+    return _PIN.sub(blank, _VERSION_COMMENT.sub(r"\1", text))
 
 
 def with_newer_pins(text: str, present: str) -> str:

@@ -56,9 +56,10 @@ class Shape(Struct, kw_only=True):
             retention_days=None if config.retention_days == DEFAULT_RETENTION_DAYS else config.retention_days,
         )
 
-    @property
-    def has_steps(self) -> bool:
-        return any(steps.before or steps.after for steps in (self.steps, *self.own_jobs.values()))
+    def has_steps(self, required: bool) -> bool:
+        """Whether the workflow for the required targets, or that for the optional ones, holds any step."""
+        own = (steps for name, steps in self.own_jobs.items() if (name not in self.optional) == required)
+        return not all(steps.is_empty for steps in (self.steps, *own))
 
     @property
     def fingerprint(self) -> str:

@@ -64,6 +64,8 @@ def _entry(step_id: str, step: Step) -> dict[str, Any]:
 
 def _title(step: Step) -> str:
     """Expressions are left out, since the title goes into the comment and one may give a secret."""
-    text = step.name.strip() or step.id or (step.uses or "").partition("@")[0] or step.run or ""
-    first_line = re.sub(r"\$\{\{.*?(\}\}|\Z)", "...", text, flags=re.DOTALL).strip().splitlines()[0]
-    return "".join(filter(str.isprintable, first_line))[:80].strip()
+    for text in (step.name, step.id, (step.uses or "").partition("@")[0], step.run):
+        visible = "".join(char for char in text or "" if char.isprintable() or char.isspace())
+        if lines := re.sub(r"\$\{\{.*?(\}\}|\Z)", "...", visible, flags=re.DOTALL).strip().splitlines():
+            return " ".join(lines[0].split())[:80].strip()
+    return "a step"

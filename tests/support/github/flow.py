@@ -19,6 +19,7 @@ from support.github import events, server
 from accelci.cli import main
 from accelci.config import load_config
 from accelci.job import JobSpec
+from accelci.plan.expand import slug
 from accelci.plan.names import Names
 
 
@@ -115,19 +116,21 @@ class Run:
         return next(step["with"] for step in self._jobs[job]["steps"] if step.get("id") == "accelci")
 
     def plan(self, **variables):
-        variables.setdefault("ACCELCI_DRAFT_GATE", str(self._inputs("plan").get("draft-gate")).lower())
+        for name, variable in (("draft-gate", "ACCELCI_DRAFT_GATE"), ("has-steps", "ACCELCI_HAS_STEPS")):
+            variables.setdefault(variable, str(self._inputs("plan").get(name, False)).lower())
         done = self.planned = self.step(
             "plan", "plan", "--scope", self.kind, "--out", "FOLDER/out", **variables
         )
         self.github.upload(self.id, self.names.plan_artifact(self.kind, self.attempt), done.files)
         self.matrix = json.loads(done.outputs["matrix"])["include"] if done.exit_code == 0 else []
-        self.needs = {"plan": "failure" if done.exit_code else "success", "test": "skipped"}
+        self.needs = {"plan": "failure" if done.exit_code else "success"}
+        self.needs |= {job: "skipped" for job in self._jobs if job.startswith("test")}
         self.github.jobs[self.id] = {"plan": self.needs["plan"]}
         return self
 
     def test(self, job, cases=None, **fields):
         """One matrix job ends, with these cases, or else with a pass in each of its suites."""
-        entry = next(entry for entry in self.matrix if entry["id"] == job)
+        entry = self._entry(job)
         spec = msgspec.convert(entry, JobSpec)
         config = load_config(Path(self.config))
         suites = spec.suites or list(config.suites)
@@ -144,10 +147,32 @@ class Run:
         )
         name = self.names.result_artifact(job, self.attempt)
         self.github.upload(self.id, name, {"results.json": msgspec.json.encode(result)})
-        jobs = self.github.jobs[self.id]
-        jobs[job] = "failure" if result.verdict().exit_code else "success"
-        failed = any(jobs.get(entry["id"]) == "failure" for entry in self.matrix)
-        self.needs["test"] = "failure" if failed else "success"
+        self.end_job(job, "failure" if result.verdict().exit_code else "success")
+
+    def end_step(self, job, line):
+        """A step of the config's fails or is cancelled in a matrix job, before or after its tests."""
+        entry = self._entry(job)
+        name = self.names.result_artifact(job, self.attempt)
+        results = Path(tempfile.mkdtemp(dir="."))
+        if data := self.github.run_artifacts(self.id).get(name):
+            zipfile.ZipFile(io.BytesIO(data)).extractall(results)
+        options = ["--job", json.dumps(entry), "--results", results, "--steps", line, "--out", "FOLDER/out"]
+        done = self.step(self._workflow_job(entry), "action", "finish", *options)
+        assert done.exit_code == 0, done.output
+        self.github.upload(self.id, name, done.files, overwrite=True)
+        self.end_job(job, line.split()[0])
+
+    def end_job(self, job, conclusion):
+        jobs, own = self.github.jobs[self.id], self._workflow_job(self._entry(job))
+        jobs[job] = conclusion
+        seen = {jobs.get(entry["id"]) for entry in self.matrix if self._workflow_job(entry) == own}
+        self.needs[own] = next(word for word in ("failure", "cancelled", "success") if word in seen)
+
+    def _entry(self, job):
+        return next(entry for entry in self.matrix if entry["id"] == job)
+
+    def _workflow_job(self, entry):
+        return "test" if "test" in self._jobs else f"test-{slug(entry['target'])}"
 
     def _needs(self):
         return json.dumps({job: {"result": result, "outputs": {}} for job, result in self.needs.items()})
