@@ -72,7 +72,7 @@ def run_programs(seeds, folder, devices):
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
     write_project(project, programs.values(), devices)
-    process, reported_at = project.start("run", "--target", "cpu"), {}
+    process, reported_at = project.start("run", "-v", "--target", "cpu"), {}
     with (folder / "output.txt").open("w") as output:
         for line in process.stdout:
             output.write(line)

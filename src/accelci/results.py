@@ -22,6 +22,7 @@ LAST_FULL_RUN = "last-full-run"  # the folder within `--out` that a partial run 
 ARTIFACTS_FOLDER = "accelci-artifacts"
 ARTIFACTS_INDEX = "(accelci index).tsv"  # no suite can have this name
 SETUP_NAME = "(setup)"  # of a case, and of the suite that the config's own `setup` is listed under
+SHUTDOWN_NAME = "(pytest shutdown)"  # of a case, and of the last section of a log
 # Every log starts with this, which is how a later run knows that it may remove the file.
 LOG_MARK = b"=== accelci log: "
 LOG_HEADING = "=== "  # followed by a test's name, on the line before that test's output
@@ -142,7 +143,7 @@ class Case(Record, kw_only=True):
     outcome: Outcome
     reason: str = ""  # why it was skipped, not run or cancelled, or what its failure depends on
     attempts: tuple[Attempt, ...] = ()  # the last one decided
-    needs: tuple[str, ...] = ()  # the tests after which it fails, although it passes alone
+    needs: tuple[str, ...] = ()  # the tests that must run before it, for it to fail again
     known_failure: bool = False  # the config lists it, so it is xfailed or an unexpected pass
     imported: bool = False  # read from a `run` suite's own JUnit file, so only its launch can be repeated
     repeats: Repeats | None = None
@@ -184,6 +185,15 @@ class Case(Record, kw_only=True):
 
 def file_of(case_name: str) -> str:
     return case_name.partition("::")[0]
+
+
+def log_name(suite: str, gang: int, rank: int) -> str:
+    return f"logs/{suite}/{gang}-rank{rank}.log"
+
+
+def log_heading(case_name: str, turn: int) -> str:
+    """Name a section of a log. `turn` counts the attempts at this case that one process has made in a row."""
+    return case_name if turn == 1 else f"{case_name} (try {turn} in this process)"
 
 
 def case_key(case_name: str, nproc: int) -> str:

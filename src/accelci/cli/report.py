@@ -67,7 +67,7 @@ def command(
     sorted_out = triage(report)
     frame = markdown.Frame(name=names.name, commit=context.head.sha, run_url=context.run_url(context.run_id))
     if report.results:
-        print_results(report.results)
+        print_results(report.results, names.config)
     print_verdict(report, sorted_out)
     absent = report.status in (JobStatus.MISSING, JobStatus.INCOMPLETE, JobStatus.PARTIAL)
     if absent and report.plan and report.plan.derived:

@@ -156,6 +156,7 @@ def _run(options: _Options, config: Config, request: Request, folder: outputs.Ou
     from accelci.cli.messages import say, warn
     from accelci.execution.stages import StagedSupervisor
     from accelci.report.background_stdout import BackgroundStdout
+    from accelci.report.reproduce import Locations
     from accelci.report.terminal import Terminal
     from accelci.worker.process.processes import STOP_SIGNALS
 
@@ -164,7 +165,8 @@ def _run(options: _Options, config: Config, request: Request, folder: outputs.Ou
     for remark in request.remarks(config):
         say(remark)
     stdout = BackgroundStdout()
-    terminal = Terminal(stdout)
+    locations = Locations(str(options.config_path), options.python or "", str(options.out))
+    terminal = Terminal(stdout, locations, options.verbose or request.choices.pytest.verbose)
     supervisor = StagedSupervisor(request, terminal, folder.path, folder.save)
     try:
         result = supervisor.run(zygotes)
@@ -172,7 +174,7 @@ def _run(options: _Options, config: Config, request: Request, folder: outputs.Ou
         folder.finish(result)
         if not result.alteration:
             outputs.remember_timings(result, request.workspace)
-        terminal.summarise([result], details=False, out=options.out)
+        terminal.summarise([result], details=False)
     finally:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         stdout.close(0.5 if supervisor.signal else None)

@@ -26,7 +26,7 @@ class RunCommand(click.Command):
         own = ctx.meta[OWN_WORDS] = args[:end]
         ctx.meta[PYTEST_WORDS] = args[end + 1 :]
         try:
-            if extra := super().parse_args(ctx, list(own)):
+            if (extra := super().parse_args(ctx, list(own))) and not ctx.resilient_parsing:
                 words = shlex.join(extra)
                 ctx.fail(f"Unexpected argument: {words}. To run only those tests: accelci run -- {words}")
         except click.UsageError as error:

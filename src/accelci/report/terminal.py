@@ -1,11 +1,11 @@
-"""Results for a terminal or a CI log: a line per test, then what went wrong, then the totals."""
+"""Shows a run on a terminal or in a CI log: its progress, each cause of failure once, and the summary."""
 
 import os
 import shutil
 import sys
-import textwrap
-from collections.abc import Sequence
-from pathlib import Path
+import time
+from collections import Counter
+from collections.abc import Hashable, Sequence
 
 import click
 
@@ -17,78 +17,54 @@ from accelci.events import (
     JobStarted,
     Printed,
     Progress,
+    RoundStarted,
     StillRunning,
     TryingAgain,
     WaitingForDevices,
 )
 from accelci.github import commands
-from accelci.job import labelled
 from accelci.report.background_stdout import BackgroundStdout
-from accelci.report.text import headline, printable, reproduce_command
-from accelci.results import ARTIFACTS_FOLDER, FAILING, Attempt, Case, Fault, JobResult, Outcome, Verdict
+from accelci.report.causes import cause_of
+from accelci.report.reproduce import Locations, logs_command, reproduce_command
+from accelci.report.terminal_lines import (
+    MARGIN,
+    STATUS,
+    case_line,
+    command_hint,
+    fault_line,
+    indented,
+    job_name,
+    one_line,
+    status,
+    styled_name,
+)
+from accelci.report.terminal_summary import (
+    LINES_PER_CAUSE,
+    MAX_LISTED_PASSES,
+    counts_text,
+    needs_attention,
+    summary_lines,
+)
+from accelci.report.text import headline, printable
+from accelci.results import FAILING, Attempt, Case, JobResult, Outcome
 
-_STATUS = {
-    Outcome.PASSED: ("PASS", "green", "passed"),
-    Outcome.FLAKY: ("FLAKY", "yellow", "flaky"),
-    Outcome.FAILED: ("FAIL", "red", "failed"),
-    Outcome.TIMED_OUT: ("TIMEOUT", "red", "timed out"),
-    Outcome.INFRASTRUCTURE: ("HOST", "magenta", "lost to the host"),
-    Outcome.XFAILED: ("XFAIL", "yellow", "xfailed"),
-    Outcome.SKIPPED: ("SKIP", "yellow", "skipped"),
-    Outcome.NOT_RUN: ("NOT RUN", "yellow", "not run"),
-    Outcome.CANCELLED: ("CANCELLED", "yellow", "cancelled"),
-}
-_VERDICTS = {
-    Verdict.NO_TESTS: "no test ran, so this is not a pass",
-    Verdict.INFRASTRUCTURE: "the host or accelci is at fault, not the change",
-    Verdict.INCOMPLETE: "the run was cut short",
-}
 _MAX_DETAILED = 50
-_MAX_LISTED = 200
-_MAX_ARTIFACTS = 10
 _OUTPUT_LINES = 40
-
-
-def _line(text: str) -> str:
-    return printable(text).replace("\n", " ")
-
-
-def _status(word: str, colour: str) -> str:
-    return click.style(f"{word:>12}", fg=colour, bold=True)
-
-
-def _test(suite: str, name: str) -> str:
-    suite_part = click.style(_line(suite), fg="magenta")
-    return suite_part if name == suite else f"{suite_part} {click.style(_line(name), fg='blue', bold=True)}"
-
-
-def _case_line(case: Case, count: str = "") -> str:
-    word, colour, _ = _STATUS[case.outcome]
-    seconds = f"{case.duration:8.3f}s" if case.attempts else " " * 9
-    devices = (
-        f"on {','.join(case.attempts[-1].devices)}" if case.attempts and case.attempts[-1].devices else ""
-    )
-    note = click.style(_line(" ".join(filter(None, [devices, case.reason]))), dim=True)
-    return f"{_status(word, colour)} [{seconds}] {count}{_test(case.suite, case.name)} {note}"
-
-
-def _name(result: JobResult) -> str:
-    return _line(labelled(result.job, result.emulated))
-
-
-def _fault_line(fault: Fault) -> str:
-    status = _status("HOST", "magenta") if fault.fatal else _status("NOTE", "yellow")
-    return f"{status} {_line(fault.cause)} {_line(fault.fix)}"
-
-
-def _indented(text: str) -> str:
-    return textwrap.indent(printable(text).strip("\n"), "    ")
+_SLOW_SECONDS = 30.0  # a test that takes this long always gets its line
+_PROGRESS_SECONDS = 30.0
 
 
 class Terminal:
     """Listens to a job's events."""
 
-    def __init__(self, stdout: BackgroundStdout | None = None) -> None:
+    def __init__(
+        self,
+        stdout: BackgroundStdout | None = None,
+        locations: Locations | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._locations = locations or Locations()
+        self._verbose = verbose
         self._stdout = stdout
         self._in_actions = commands.in_actions()
         is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
@@ -97,7 +73,12 @@ class Terminal:
         self._live = is_terminal and not self._in_actions
         self._progress = self._group = self._unfinished_line = ""
         self._job: JobResult | None = None
-        self._detailed = 0
+        self._detailed: set[Hashable] = set()  # the causes whose details have been shown
+        self._seen: Counter[Hashable] = Counter()
+        self._counts: Counter[Outcome] = Counter()
+        self._has_left_out = False
+        self._tenths = 0
+        self._next_progress = time.monotonic() + _PROGRESS_SECONDS
 
     def __call__(self, event: Event) -> None:
         if not isinstance(event, Printed | Progress):
@@ -105,52 +86,44 @@ class Terminal:
         match event:
             case JobStarted(result):
                 self._begin(result)
+            case RoundStarted(number, count):
+                self._say(f"{status('Round', 'green')} {number} of {count}")
             case CaseFinished(case, finished, known) if case.outcome is not Outcome.CANCELLED:
-                self._say(_case_line(case, f"({finished:>{len(str(known))}}/{known}) "))
-                if not self._in_actions:  # there the details come last, outside the folded list
-                    self._details(self._job, case)
-            case TryingAgain(suite, name, number, attempt):
-                why = _line(next(map(headline, attempt.failures), ""))
-                word = f"TRY {number} {_STATUS[attempt.outcome][0]}"
-                self._say(f"{_status(word, 'yellow')} [{attempt.duration:8.3f}s] {_test(suite, name)} {why}")
+                self._finished(case, finished, known)
+            case TryingAgain():
+                self._trying_again(event)
             case StillRunning(suite, name, seconds):
-                self._say(f"{_status('SLOW', 'yellow')} [>{seconds:7.3f}s] {_test(suite, name)}")
+                self._say(f"{status('SLOW', 'yellow')} [>{seconds:7.3f}s] {styled_name(suite, name)}")
             case FailureExplained(case):
-                self._say(f"{_status('CAUSE', 'yellow')} {_test(case.suite, case.name)} {_line(case.reason)}")
+                name = styled_name(case.suite, case.name)
+                self._say(f"{status('CAUSE', 'yellow')} {name} {one_line(case.reason)}")
                 if case.needs:
                     self._reproduce(self._job, case)
             case FaultFound(fault):
-                self._say(_fault_line(fault) + (f"\n{_indented(fault.detail)}" if fault.detail else ""))
+                self._say(fault_line(fault) + (f"\n{indented(fault.detail)}" if fault.detail else ""))
             case WaitingForDevices(text):
-                self._say(f"{_status('Waiting', 'yellow')} {_line(text)}")
+                self._say(f"{status('Waiting', 'yellow')} {one_line(text)}")
             case Printed(title, text):
                 self._printed(title, text)
-            case Progress(finished, known, running) if self._live and not (
-                self._stdout and self._stdout.is_behind()
-            ):
-                text = f"{'Running':>12} {finished}/{known} {_line(', '.join(running))}"
-                self._progress = text[: shutil.get_terminal_size().columns - 1]
-                self._write("")
+            case Progress(finished, known, running):
+                self._show_progress(finished, known, running)
 
     def passed_check(self, text: str) -> None:
         self._end_printed()
-        self._say(f"{_status('OK', 'green')} {_line(text)}")
+        self._say(f"{status('OK', 'green')} {one_line(text)}")
 
-    def summarise(self, results: Sequence[JobResult], details: bool, out: Path | None = None) -> None:
+    def summarise(self, results: Sequence[JobResult], details: bool) -> None:
         self._end_printed()
         self._progress = ""
         self._fold("")
         if details or self._in_actions:
             for result in results:
-                for case in result.cases:
-                    if case.outcome in FAILING and self._detailed < _MAX_DETAILED:
-                        self._say(_case_line(case, f"{_name(result)} " if len(results) > 1 else ""))
-                        # No command of ours repeats a result from a plain JUnit file.
-                        self._details(result if result.backend else None, case)
+                for case in filter(self._lacks_details, result.cases):
+                    self._say(case_line(case, f"{job_name(result)} " if len(results) > 1 else ""))
+                    self._details(result, case)
         self._say("-" * 12)
         for result in results:
-            self._artifacts(result, out)
-            self._totals(result)
+            self._say("\n".join(summary_lines(result, self._locations, self._verbose)))
 
     def _begin(self, result: JobResult) -> None:
         self._job = result
@@ -159,59 +132,85 @@ class Terminal:
         what = (
             f"{suites} on {result.job} ({result.backend}: {result.capacity} x {models}; host {result.runner})"
         )
-        self._say(f"{_status('Starting', 'green')} {_line(what)}")
+        self._say(f"{status('Starting', 'green')} {one_line(what)}")
         self._fold("Tests")
 
-    def _artifacts(self, result: JobResult, out: Path | None) -> None:
-        if not result.artifacts:
-            return
-        from accelci.report import artifacts
+    def _finished(self, case: Case, finished: int, known: int) -> None:
+        self._counts[case.outcome] += 1
+        if self._deserves_line(case, known):
+            self._say(case_line(case, f"({finished:>{len(str(known))}}/{known}) "))
+            if not self._in_actions:  # there the details come last, outside the folded list
+                self._details(self._job, case)
+        elif not self._has_left_out:
+            self._has_left_out = True
+            self._say(f"{MARGIN}From here on, some tests get no line. -v lists every test.")
+        if self._has_left_out and finished * 10 // known > self._tenths:
+            self._log_progress(finished, known, [])
 
-        place = f" in {out / ARTIFACTS_FOLDER}" if out and result.artifacts.count else f" of {_name(result)}"
-        self._say(f"{_status('Artifacts', 'green')}{_line(place)}: {artifacts.totals(result.artifacts)}")
-        files, rest = artifacts.listed(result.artifacts, _MAX_ARTIFACTS)
-        for line in filter(None, [*(f"{file.name}: {artifacts.fate(file)}" for file in files), rest]):
-            self._say(f"{'':13}{_line(line)}")
+    def _deserves_line(self, case: Case, known: int) -> bool:
+        if self._verbose or case.duration >= _SLOW_SECONDS:
+            return True
+        if not needs_attention(case):
+            return known <= MAX_LISTED_PASSES
+        return self._is_among_first(case.outcome, cause_of(case)) or known <= 4 * LINES_PER_CAUSE
 
-    def _totals(self, result: JobResult) -> None:
-        counts, verdict = result.counts(), result.verdict()
-        parts = [
-            click.style(f"{counts[outcome]} {words}", fg=colour, bold=True)
-            for outcome, (_, colour, words) in _STATUS.items()
-            if counts[outcome] or outcome is Outcome.PASSED
-        ]
-        colour = "green" if verdict is Verdict.PASSED else "red"
-        remark = f"; {_VERDICTS[verdict]}" if verdict in _VERDICTS else ""
-        totals = f"{_name(result)}: {', '.join(parts)}{remark}"
-        if verdict is Verdict.INCOMPLETE and result.finished and (suites := result.unaccounted_suites()):
-            totals += f", and the results of {_line(', '.join(suites))} do not add up to what was collected"
-        self._say(f"{_status('Summary', colour)} [{result.duration:8.3f}s] {totals}")
-        notable = FAILING | {Outcome.FLAKY, Outcome.INFRASTRUCTURE}
-        problems = [case for case in result.cases if case.outcome in notable or case.is_not_emulated]
-        for case in problems[:_MAX_LISTED]:
-            why = "" if case.is_not_emulated else _line(next(map(headline, case.failures), ""))
-            self._say(f"{_case_line(case)}\n{'':13}{why[:400]}".rstrip())
-        if len(problems) > _MAX_LISTED:
-            self._say(f"{'':13}and {len(problems) - _MAX_LISTED} more in results.json")
-        for fault in result.faults:
-            self._say(_fault_line(fault) + (f" (runner {_line(result.runner)})" if fault.fatal else ""))
+    def _is_among_first(self, *key: Hashable) -> bool:
+        self._seen[key] += 1
+        return self._verbose or self._seen[key] <= LINES_PER_CAUSE
+
+    def _trying_again(self, event: TryingAgain) -> None:
+        attempt = event.attempt
+        case = Case(suite=event.suite, name=event.name, nproc=0, outcome=attempt.outcome, attempts=(attempt,))
+        if self._is_among_first(event.number, cause_of(case)):
+            why = one_line(next(map(headline, attempt.failures), ""))
+            word = status(f"TRY {event.number} {STATUS[attempt.outcome][0]}", "yellow")
+            self._say(f"{word} [{attempt.duration:8.3f}s] {styled_name(event.suite, event.name)} {why}")
+
+    def _show_progress(self, finished: int, known: int, running: list[str]) -> None:
+        if not self._live:
+            if self._has_left_out and time.monotonic() >= self._next_progress:
+                self._log_progress(finished, known, running)
+        elif not (self._stdout and self._stdout.is_behind()):
+            failed = sum(self._counts[outcome] for outcome in FAILING)
+            count = f"{finished}/{known}" + f", {failed} failed" * bool(failed)
+            text = f"{'Running':>12} {count} {one_line(', '.join(running))}"
+            self._progress = text[: shutil.get_terminal_size().columns - 1]
+            self._write("")
+
+    def _log_progress(self, finished: int, known: int, running: list[str]) -> None:
+        """A log has no line that updates, so it gets one for each tenth of the tests, and every 30 s."""
+        self._tenths, self._next_progress = finished * 10 // known, time.monotonic() + _PROGRESS_SECONDS
+        if not self._live:
+            now = f"; running {one_line(', '.join(running))[:200]}" * bool(running)
+            self._say(f"{status('Progress', 'green')} {finished}/{known}: {counts_text(self._counts)}{now}")
+
+    def _lacks_details(self, case: Case) -> bool:
+        """Whether this is a failure whose cause has not been shown yet."""
+        is_open = case.outcome in FAILING and len(self._detailed) < _MAX_DETAILED
+        return is_open and self._detail_key(case) not in self._detailed
+
+    def _detail_key(self, case: Case) -> Hashable:
+        return (case.suite, case.key, cause_of(case)) if self._verbose else cause_of(case)
 
     def _details(self, job: JobResult | None, case: Case) -> None:
-        if case.outcome not in FAILING or not case.attempts or self._detailed >= _MAX_DETAILED:
+        if not self._lacks_details(case) or not case.attempts:
+            if case.outcome in FAILING and case.failures:
+                self._say(MARGIN + one_line(headline(case.failures[0]))[:400])
             return
-        self._detailed += 1
+        self._detailed.add(self._detail_key(case))
         for failure in case.failures:
-            self._say("  " + click.style(_line(headline(failure)), fg="red", bold=True))
+            self._say("  " + click.style(one_line(headline(failure)), fg="red", bold=True))
             if failure.detail:
-                self._say(_indented(failure.detail))
+                self._say(indented(failure.detail))
         self._output(case, case.attempts[-1])
+        if self._locations.out and case.attempts[-1].gang:
+            self._say(command_hint("all output", logs_command(case, self._locations)))
         self._reproduce(job, case)
         self._say("")
 
     def _reproduce(self, job: JobResult | None, case: Case) -> None:
-        if job:
-            command = reproduce_command(job.target, case, job.emulated)
-            self._say(click.style(f"  reproduce: {_line(command)}", dim=True))
+        if job and (command := reproduce_command(job, case, self._locations)):
+            self._say(command_hint("reproduce", command))
 
     def _output(self, case: Case, attempt: Attempt) -> None:
         """Of the ranks that failed. What the others printed is mostly their answer to that."""
@@ -225,16 +224,18 @@ class Terminal:
             lines = text.strip("\n").splitlines()[-_OUTPUT_LINES:]
             if not lines:
                 continue
-            title = f"output{f' of rank {part.rank}' if attempt.world_size > 1 else ''} ({_line(part.log)})"
+            title = (
+                f"output{f' of rank {part.rank}' if attempt.world_size > 1 else ''} ({one_line(part.log)})"
+            )
             self._fold(title, f"  {title}:")
-            self._say(_indented("\n".join(lines)))
+            self._say(indented("\n".join(lines)))
             self._fold("")
 
     def _printed(self, title: str, text: str) -> None:
         if not text:
             return
         if self._group != title:
-            self._fold(title, _status("Output", "green") + f" of {_line(title)}")
+            self._fold(title, status("Output", "green") + f" of {one_line(title)}")
         # Whole lines only: half a workflow command in each of two writes would slip past the check.
         *lines, rest = printable(self._unfinished_line + text).split("\n")
         self._unfinished_line = rest[-4096:]
@@ -269,5 +270,5 @@ class Terminal:
             click.echo(text.encode(encoding, errors="replace").decode(encoding), nl=False, color=True)
 
 
-def print_results(results: Sequence[JobResult]) -> None:
-    Terminal().summarise(results, details=True)
+def print_results(results: Sequence[JobResult], config: str) -> None:
+    Terminal(locations=Locations(config)).summarise(results, details=True)

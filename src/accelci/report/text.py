@@ -1,10 +1,9 @@
 """Plain-text wording that every rendering of a result shares."""
 
 import re
-import shlex
 from collections.abc import Sequence
 
-from accelci.results import SETUP_NAME, Case, CaseKind, Failure, FailureKind
+from accelci.results import Case, Failure, FailureKind
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -29,12 +28,3 @@ def headline(failure: Failure) -> str:
 def failure_text(case: Case) -> str:
     parts = [f"{headline(failure)}\n{failure.detail}".rstrip() for failure in case.failures]
     return "\n\n".join(filter(None, [case.reason, *parts]))
-
-
-def reproduce_command(target: str, case: Case, emulated: bool = False) -> str:
-    words = ["accelci", "run", "--target", target, *["--emulate"] * emulated]
-    if case.kind is CaseKind.SETUP:
-        return shlex.join([*words, "--setup", *["--suite", case.suite] * (case.suite != SETUP_NAME)])
-    is_test = case.kind in (CaseKind.TEST, CaseKind.COLLECTION) and not case.imported
-    tests = [word for name in (*case.needs, case.name) for word in ("--test", name)] if is_test else []
-    return shlex.join([*words, "--suite", case.suite, *tests, *["--in-order"] * bool(case.needs)])

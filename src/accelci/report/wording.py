@@ -1,16 +1,13 @@
 """Sentences that the comment, the statuses, the annotations and the terminal share. Plain text."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from msgspec.structs import replace
-
-from accelci.plan.names import DEFAULT_CONFIG
-from accelci.report.text import name_ranks, reproduce_command
+from accelci.report.reproduce import Locations, reproduce_command
+from accelci.report.text import name_ranks
 from accelci.report.triage import Cause, Hit, Triage, listing
 from accelci.report.verdict import JobStatus, Report, Row
-from accelci.results import FAILING, CaseKind, Outcome
+from accelci.results import FAILING, JobResult, Outcome
 
 ICONS = {
     JobStatus.FAILED: "❌",
@@ -156,12 +153,11 @@ def where(hit: Hit) -> str:
 
 
 def reproduce(hit: Hit, config: str) -> str:
-    # We do not know a plain JUnit file's command, and only a workflow can run a step.
-    if not hit.job.backend or hit.case.kind is CaseKind.STEP:
-        return ""
-    case = replace(hit.case, name=hit.case.suite) if hit.case.imported else hit.case
-    command = reproduce_command(hit.job.target, case, hit.job.emulated)
-    return command if config in ("", DEFAULT_CONFIG) else f"{command} -c {shlex.quote(config)}"
+    job = hit.job
+    result = JobResult(
+        job=job.id, target=job.target, backend=job.backend, emulated=job.emulated, axes=job.axes
+    )
+    return reproduce_command(result, hit.case, Locations(config))
 
 
 def failures_in(causes: Sequence[Cause]) -> int:

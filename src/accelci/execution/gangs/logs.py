@@ -12,7 +12,7 @@ from typing import IO
 
 from accelci.execution.diagnosis.crashes import without_machinery
 from accelci.files import retry_if_removed
-from accelci.results import LOG_HEADING, LOG_MARK, Output
+from accelci.results import LOG_HEADING, LOG_MARK, Output, log_heading, log_name
 
 _HEAD_BYTES = 16 * 2**20  # of each log
 _TAIL_BYTES = 64 * 2**10
@@ -39,11 +39,11 @@ class Logs:
         """Start a log for each rank, under the next gang number whose names are all free."""
         while True:
             self._gangs[suite] += 1
-            names = [f"logs/{suite}/{self._gangs[suite]}-rank{rank}.log" for rank in range(size)]
+            names = [log_name(suite, self._gangs[suite], rank) for rank in range(size)]
             if not any(os.path.lexists(self.directory / name) for name in names):
                 break
         self.titles |= {name: f"{title}, rank {rank}" for rank, name in enumerate(names)}
-        return [RankLog(self, name, rank) for rank, name in enumerate(names)]
+        return [RankLog(self, name, rank, self._gangs[suite]) for rank, name in enumerate(names)]
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -57,11 +57,13 @@ class Logs:
 class RankLog:
     """One rank's log: its start and its end. It owns the excerpt of the current test's output."""
 
-    def __init__(self, logs: Logs, name: str, rank: int) -> None:
+    def __init__(self, logs: Logs, name: str, rank: int, gang: int) -> None:
+        self.gang = gang
         self.echo: Callable[[bytes], None] | None = None
         self._logs = logs
         self._name = name
         self._rank = rank
+        self._test, self._turn = "", 0
         self._file = logs.files.add(logs.directory / name)
         self._written = self._beyond_head = 0
         self._heading = self._tail = self._recent = b""
@@ -71,7 +73,8 @@ class RankLog:
 
     def begin(self, test: str) -> None:
         """Start a new excerpt. The test gets a heading in the log if it prints anything."""
-        self._heading = f"\n{LOG_HEADING}{test}\n".encode(errors="replace")
+        self._test, self._turn = test, self._turn + 1 if test == self._test else 1
+        self._heading = f"\n{LOG_HEADING}{log_heading(test, self._turn)}\n".encode(errors="replace")
         self._recent = b""
 
     def write(self, data: bytes) -> None:

@@ -66,6 +66,7 @@ class ResultRecorder:
         reason: str = "",
         reports: tuple[str, ...] = (),
         known_failure: bool = False,
+        needs: Sequence[str] = (),
     ) -> Case:
         """Give an open test its one result."""
         _, attempts = self._open.pop(test.key)
@@ -78,6 +79,7 @@ class ResultRecorder:
             reason=reason,
             attempts=(*attempts, self._within_budget(last)) if last else attempts,
             known_failure=known_failure,
+            needs=tuple(needs) if len(needs) <= _MAX_NEEDS else (),
         )
         return self.add(case, reports)
 

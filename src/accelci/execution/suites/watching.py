@@ -63,6 +63,7 @@ def attempt_of(
     merged: MergedOutcome, gang: Gang, lease: Lease | None, start: float, job_start: float
 ) -> Attempt:
     attempt = merged.attempt(start - job_start, now() - job_start, lease.devices if lease else (), gang.size)
+    attempt.gang = gang.logs[0].gang if gang.logs else 0
     if merged.outcome in FAILING or merged.outcome is Outcome.INFRASTRUCTURE:
         attempt.output = gang.output()
     return attempt
