@@ -1,6 +1,7 @@
 """A suite's own `setup` and `needs`."""
 
 import json
+import sys
 from pathlib import Path
 
 from hypothesis import given
@@ -47,6 +48,14 @@ def test_a_suites_setup_runs_once_alone_and_exports_only_to_that_suite(project):
     )
     assert (project.path / "sub/count").read_text() == "once\n"
     assert not (project.path / "wrongly").exists()
+
+
+def test_setup_installs_with_the_tools_of_the_test_interpreter(project):
+    project.write("env/bin/pip", "#!/bin/sh\necho $1 >> installed\n").chmod(0o755)
+    top = {"python": "env/bin/python", "setup": f"pip shared; ln -s {sys.executable} env/bin/python"}
+    project.configure(top=top, s=shell("true", setup="pip own"))
+    assert project.run("--setup").code == 0
+    assert (project.path / "installed").read_text().split() == ["shared", "own"]
 
 
 def test_a_failure_costs_its_suite_and_those_that_need_it_and_is_never_excused(project):

@@ -25,7 +25,7 @@ from accelci.execution.executor import Executor
 from accelci.execution.gangs.artifacts import ArtifactStore
 from accelci.execution.gangs.container import Container
 from accelci.execution.gangs.gang import REPORT_IT
-from accelci.execution.gangs.interpreters import preflight_timeout, warm_up
+from accelci.execution.gangs.interpreters import preflight_timeout, setup_environment, warm_up
 from accelci.execution.gangs.launcher import Launcher
 from accelci.execution.gangs.logs import Logs
 from accelci.execution.gangs.preflight import check_disks
@@ -239,7 +239,7 @@ class Supervisor:
     ) -> dict[str, str] | None:
         """Run a `setup`. Returns the environment that it ended with, or None if it failed."""
         request, private = self.request, self.request.setup_variables
-        env = {**private, **env}
+        env = setup_environment(request, env)
         zygotes = Zygotes(site.for_setup(), "", request.backend, env, request.workspace, with_pytest=False)
         self._zygotes.append(zygotes)
         setup = Setup(self._launcher(), self._recorder, suite)

@@ -18,6 +18,17 @@ def preflight_timeout(env: Environment) -> float:
     return seconds_from(env, "ACCELCI_PREFLIGHT_TIMEOUT", _PREFLIGHT_SECONDS)
 
 
+def setup_environment(request: Request, env: Environment) -> dict[str, str]:
+    """Add what only `setup` gets, and put the test interpreter's folder on PATH. That may not exist yet."""
+    env = {**request.setup_variables, **env}
+    python = request.workspace / os.path.expanduser(request.python)  # noqa: PTH111 - never raises
+    return _first_on_path(python.parent, env) if "/" in request.python else env
+
+
+def _first_on_path(folder: Path, env: Environment) -> dict[str, str]:
+    return {**env, "PATH": os.pathsep.join([str(folder), env.get("PATH", os.defpath)])}
+
+
 def warm_up(request: Request, env: Environment, site: Site = BARE_METAL) -> Zygotes:
     """Start importing torch now, since everything else that we do fits into the time that it takes."""
     python = site.find_python(request.python, env)
@@ -27,7 +38,7 @@ def warm_up(request: Request, env: Environment, site: Site = BARE_METAL) -> Zygo
     if env.get("PYTHONHASHSEED") in ("", "random") or request.hash_seed is not None:
         env["PYTHONHASHSEED"] = str(hash_seed)
     if request.python and "/" in python:  # so that a `run` suite's python and torchrun are that environment's
-        env["PATH"] = os.pathsep.join([str(Path(python).parent), env.get("PATH", os.defpath)])
+        env = _first_on_path(Path(python).parent, env)
     backend = request.backend.stack.name
     suites = [
         run.config
