@@ -50,6 +50,32 @@ def test_each_suite_width_and_attempt_keeps_its_own_file_and_none_of_an_earlier_
     assert (project.run().result.artifacts, (project.out / ARTIFACTS_FOLDER).exists()) == (None, False)
 
 
+def test_a_later_run_removes_the_copies_and_no_file_of_the_users(project):
+    project.configure(s=shell("mkdir -p a/b; echo 1 > a/b/trace; echo 2 > 'a/x:y'", "a"))
+    assert [project.run().code for _ in range(2)] == [0, 0]
+    (notes := project.out / ARTIFACTS_FOLDER / "s/a/notes.txt").write_text("mine")
+    refused = project.accelci("run")
+    assert (refused.code, "Move it away" in refused.output) == (2, True)
+    assert [path for path in project.out.rglob("*") if path.is_file()] == [notes]
+
+
+def test_the_copies_of_a_killed_job_are_removed_too(project):
+    project.configure(a=shell("touch log", "log"), b=shell("touch started; sleep 600", needs="a"))
+    process = project.start("run")
+    wait_until((project.path / "started").exists)
+    process.kill()
+    project.finish(process)
+    assert kept(project) == {"a/log": ""}
+    project.configure(a=shell("true"))
+    assert (project.run().code, kept(project)) == (0, {})
+
+
+def test_the_users_logs_are_kept_from_the_folder_that_has_ours(project):
+    project.configure(s=shell("echo printed; echo 1 > accelci-results/logs/train.log", "accelci-results"))
+    assert project.run().code == 0
+    assert kept(project) == {"s/accelci-results/logs/train.log": "1"}
+
+
 def test_links_odd_names_and_the_limit(project, tmp_path):
     (tmp_path / "outside").mkdir()
     (tmp_path / "outside/private").write_text("private")

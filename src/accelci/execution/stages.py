@@ -28,7 +28,7 @@ class StagedSupervisor(Supervisor):
         self._stages = tuple(plan_stages(request.suites, request.workspace))
         self._unmatched = set(request.selection.tests)
         self._artifacts = ArtifactStore(
-            request.suites, request.workspace, self._scratch, self._logs.directory, request.max_artifact_mib
+            request.suites, request.workspace, self._scratch, self._logs, request.max_artifact_mib
         )
         await super()._run()
 

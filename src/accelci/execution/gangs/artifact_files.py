@@ -1,4 +1,4 @@
-"""Finds the files that a suite's `artifacts` name, and gives each a name that GitHub accepts."""
+"""Finds the files that a suite's `artifacts` name, gives each a name that GitHub accepts, and lists them."""
 
 import glob
 import os
@@ -6,6 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from accelci.results import ArtifactFile
+
+_KEPT = "kept"
 # actions/upload-artifact refuses some of these, and others cannot be unpacked or shown.
 _REFUSED = re.compile(r'["*:<>?|\\\x00-\x1f\x7f\ud800-\udfff]')
 
@@ -63,3 +66,13 @@ def numbered(name: str, number: int) -> str:
     """Return `name` for the first file that wants it, and such as trace~2.json for the second."""
     path = PurePosixPath(name)
     return name if number == 1 else str(path.with_name(f"{path.stem}~{number}{path.suffix}"))
+
+
+def index_line(file: ArtifactFile) -> bytes:
+    return f"{file.name}\t{file.size}\t{file.reason or _KEPT}\n".encode()
+
+
+def kept_names(index: bytes) -> set[str]:
+    """Return the names of the copies that an index lists."""
+    rows = (line.split("\t") for line in index.decode(errors="replace").split("\n"))
+    return {row[0] for row in rows if row[-1] == _KEPT}

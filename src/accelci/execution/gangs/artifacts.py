@@ -9,7 +9,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from accelci.execution.gangs.artifact_files import accepted_name, files_below, find, is_within, numbered
+from accelci.execution.gangs.artifact_files import (
+    accepted_name,
+    files_below,
+    find,
+    index_line,
+    is_within,
+    numbered,
+)
+from accelci.execution.gangs.logs import Logs
 from accelci.execution.model.work import SuiteRun
 from accelci.files import write_atomically
 from accelci.results import ARTIFACTS_FOLDER, ARTIFACTS_INDEX, RESULTS_FILE, ArtifactFile, Artifacts
@@ -32,13 +40,13 @@ class ArtifactStore:
     """Copies a job's artifacts to `--out`. It owns that copy, and the folders that tests are given."""
 
     def __init__(
-        self, suites: Sequence[SuiteRun], workspace: Path, scratch: Path, out: Path, limit_mib: int
+        self, suites: Sequence[SuiteRun], workspace: Path, scratch: Path, logs: Logs, limit_mib: int
     ) -> None:
         """Note the files that match already, which are an earlier run's."""
         self._workspace = workspace
         self._given = scratch / "artifacts"
-        self._copies = out / ARTIFACTS_FOLDER
-        self._own_files = (self._copies, out / "logs", out / RESULTS_FILE)
+        self._copies = logs.directory / ARTIFACTS_FOLDER
+        self._logs = logs
         self._limit_mib = limit_mib
         self._room = limit_mib * 2**20
         self._lock = threading.Lock()
@@ -81,8 +89,7 @@ class ArtifactStore:
             else:
                 left_out.append(ArtifactFile(name=file.name, size=file.size, reason="a test removed it"))
         if kept:
-            lines = [f"{file.name}\t{file.size}\t{file.reason or 'kept'}\n" for file in (*kept, *left_out)]
-            write_atomically(self._copies / ARTIFACTS_INDEX, "".join(lines).encode())
+            write_atomically(self._copies / ARTIFACTS_INDEX, b"".join(map(index_line, (*kept, *left_out))))
         if not kept and not left_out:
             return None
         return Artifacts(
@@ -100,7 +107,7 @@ class ArtifactStore:
         sizes: dict[Path, int | None] = {}
         for pattern, paths in self._find(suite).items():
             for path in paths:
-                if path not in sizes and not any(map(path.is_relative_to, self._own_files)):
+                if path not in sizes and not self._is_ours(path):
                     sizes[path] = self._size_if_new(path)
                 if sizes.get(path) is not None:
                     self._matched.add((suite.name, pattern))
@@ -108,6 +115,10 @@ class ArtifactStore:
             if size is not None:
                 name = os.path.relpath(path, directory if path.is_relative_to(directory) else self._workspace)
                 yield _Found(size, str(Path(suite.name, subfolder, name)), path, self._workspace)
+
+    def _is_ours(self, path: Path) -> bool:
+        name = os.path.relpath(path, self._logs.directory)
+        return name == RESULTS_FILE or name in self._logs.titles or path.is_relative_to(self._copies)
 
     def _in_given_folders(self) -> Iterator[_Found]:
         for path in () if self._given.is_symlink() else files_below(self._given, hidden=True):
@@ -156,7 +167,9 @@ class ArtifactStore:
             name = next(each for each in names if not os.path.lexists(self._copies / each))
             copy = self._copies / name
             copy.parent.mkdir(parents=True, exist_ok=True)
-            (self._copies / ARTIFACTS_INDEX).touch()  # it marks the folder, also if the job is killed
+            # The next run removes only what is listed, and this one may be killed.
+            with (self._copies / ARTIFACTS_INDEX).open("ab") as index:
+                index.write(index_line(ArtifactFile(name=name, size=found.size)))
             try:
                 with copy.open("xb") as target:
                     shutil.copyfileobj(source, target)

@@ -6,13 +6,14 @@ import functools
 import hashlib
 import os
 import re
-import shutil
 import stat
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
 from accelci.errors import UsageError, os_fault
+from accelci.execution.gangs.artifact_files import files_below, kept_names
 from accelci.files import draft_of, retry_if_removed
 from accelci.results import (
     ARTIFACTS_FOLDER,
@@ -128,14 +129,7 @@ class OutputFolder:
 
 def clear(directory: Path) -> None:
     """Remove what an earlier run wrote there."""
-    try:
-        for path in _own_paths(Path(os.path.realpath(directory))):
-            if path.name == ARTIFACTS_FOLDER:
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
-    except OSError as error:
-        raise os_fault(error) from error
+    _take_away(Path(os.path.realpath(directory)), lambda path: path.unlink(missing_ok=True))
 
 
 def clear_kept(directory: Path) -> None:
@@ -158,17 +152,31 @@ def keep(directory: Path) -> None:
             f"{kept} is needed for the last full run's results, but holds files of others.",
             "Move it away, or name another folder with --out.",
         )
+
+    def move(path: Path) -> None:
+        moved = kept / path.relative_to(directory)
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(moved)
+
+    _take_away(directory, move)
+
+
+def _take_away(directory: Path, remove: Callable[[Path], None]) -> None:
+    """Call `remove` for each of our files there, and remove the artifacts' folders that this leaves empty."""
+    ours, copies = _own_paths(directory), directory / ARTIFACTS_FOLDER
     try:
-        for path in _own_paths(directory):
-            moved = kept / path.relative_to(directory)
-            moved.parent.mkdir(parents=True, exist_ok=True)
-            path.rename(moved)
+        for path in ours:
+            remove(path)
     except OSError as error:
         raise os_fault(error) from error
+    if copies / ARTIFACTS_INDEX in ours:
+        for folder, _, _ in os.walk(copies, topdown=False):
+            with contextlib.suppress(OSError):  # it holds files of others
+                Path(folder).rmdir()
 
 
 def _own_paths(directory: Path) -> list[Path]:
-    """List what an earlier run wrote there. Each file must show by its content that it is ours."""
+    """List what an earlier run wrote there. Each file must show that it is ours, or be in our index."""
     ours, unmarked_logs = [], set()
     for prefix in ("", _SPARE_PREFIX):
         results, junit = (directory / f"{prefix}{name}" for name in (RESULTS_FILE, JUNIT_FILE))
@@ -179,8 +187,10 @@ def _own_paths(directory: Path) -> list[Path]:
         if head is not None and (not head or _JUNIT_MARK in head or _UNMARKED_JUNIT.match(head)):
             ours.append(junit)
     copies = directory / ARTIFACTS_FOLDER
-    if not copies.is_symlink() and _read_regular(copies / ARTIFACTS_INDEX, 0) is not None:
-        ours.append(copies)
+    if not copies.is_symlink() and (index := _read_regular(copies / ARTIFACTS_INDEX)) is not None:
+        names = kept_names(index)
+        ours += [path for path in files_below(copies, hidden=True) if str(path.relative_to(copies)) in names]
+        ours.append(copies / ARTIFACTS_INDEX)
     for path in directory.glob("logs/*/*-rank*.log"):
         is_ours = path in unmarked_logs or _read_regular(path, len(LOG_MARK)) == LOG_MARK
         if is_ours and os.path.realpath(path) == str(path):  # a link may lead to another job's logs
