@@ -79,3 +79,26 @@ def test_a_workflow_without_steps_is_refused_although_the_other_has_some(github,
     run = repo.run(events.push_to_pull(github))
 
     assert (run.verdict, "this workflow does not hold them" in repo.comment) == (1, True)
+
+
+@pytest.mark.parametrize(("kind", "required"), [("required", "true"), ("optional", "false")])
+def test_a_targets_own_job_that_fails_after_green_results_is_red(github, repository, kind, required):
+    """As when an action's post step fails, which runs after all of accelci's."""
+    repo = repository("schedule: '0 3 * * *'\nfailure-issue: true", npu=f"required: {required}, {STEPS}")
+
+    def fails_late(event):
+        run = repo.start(event, kind)
+        for entry in run.matrix:
+            run.test(entry["id"])
+        run.end_job("npu", "failure")
+        return run.conclude()
+
+    event = events.push_to_pull(github)
+    fails_late(event)
+    assert (state(github, event, "npu"), "after its tests had passed" in repo.comment) == ("failure", True)
+    assert repo.run(events.edit_title(github), kind).targets == ["npu"]
+    assert state(github, event, "npu") == "success"
+
+    fails_late(events.schedule()).keep_issue()
+    (issue,) = github.issues.values()
+    assert "after its tests had passed" in issue["body"]

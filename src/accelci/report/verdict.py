@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from accelci.errors import ExitCode
 from accelci.job import labelled
+from accelci.plan.expand import slug
 from accelci.plan.model import Job, JobState, Plan
 from accelci.report import completeness
 from accelci.report.completeness import Selection, run_order
@@ -121,6 +122,7 @@ class _Assessor:
             rows += [self._row(job, optional) for job in optional.jobs if not job.required]
         rows += self._unplanned(rows, plan)
         _check_series(rows, commit_is_known=bool(plan and plan.commits))
+        _check_own_jobs(rows, self._evidence.endings)
         statuses = [row.status for row in rows if row.job.required]
         unexplained = self._unexplained(plan, statuses)
         problems = [*self._plan_problems(plan), *self._problems(plan, unexplained)]
@@ -337,6 +339,22 @@ def _mark_partial(row: Row, reason: str) -> None:
         row.status = JobStatus.PARTIAL
     if row.status in (JobStatus.PARTIAL, JobStatus.FAILED):
         row.reason = reason
+
+
+def _check_own_jobs(rows: list[Row], endings: list[Ending]) -> None:
+    """Turn a green target red if it has a workflow job of its own, and that ended badly all the same."""
+    red = {row.job.target for row in rows if row.status is not JobStatus.PASSED}
+    for row in (row for row in rows if row.job.target not in red):
+        job, attempt = f"test-{slug(row.job.target)}", row.results[0].run_attempt
+        outcomes = [
+            (ending.attempt, outcome)
+            for ending in endings
+            if ending.run_id == row.run_id and ending.attempt >= attempt
+            if (outcome := dict(ending.needs).get(job))
+        ]
+        if outcomes and (outcome := max(outcomes)[1]) not in _ENDED_WELL:
+            row.status = JobStatus.CANCELLED if outcome == "cancelled" else JobStatus.INCOMPLETE
+            row.reason = "a job of this target ended badly after its tests had passed. See the job's log"
 
 
 def _check_series(rows: list[Row], commit_is_known: bool) -> None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from accelci.github.context import Head
 from accelci.plan.model import Job, JobState, Plan
 from accelci.plan.names import Names
-from accelci.report.verdict import Row, assess
+from accelci.report.verdict import JobStatus, Row, assess
 from accelci.results import FAILING
 from accelci.steps.remote import Collector
 
@@ -55,8 +55,11 @@ def read_history(
     evidence = collector.commit(head, is_alike, own_run=plan.run_id, skip_own=True)
     report = assess(evidence)
 
-    def is_reusable(job: Job) -> bool:
+    def is_reusable(row: Row) -> bool:
+        job = row.job
         # A job that failed after its tests had passed leaves green results, which must not stand alone.
+        if row.status in (JobStatus.INCOMPLETE, JobStatus.CANCELLED):
+            return False
         if job.required and report.unexplained.keys() - {"lint"}:
             return False
         return all(p.config_digest == plan.config_digest for p in evidence.plans if p.covers(job.required))
@@ -64,7 +67,7 @@ def read_history(
     seen = [earlier for earlier in (*evidence.plans, *collector.passed_over) if earlier.pull]
     return History(
         rows=report.rows,
-        reusable={row.job.id: row for row in report.rows if is_reusable(row.job)},
+        reusable={row.job.id: row for row in report.rows if is_reusable(row)},
         runs={earlier.run_id for earlier in seen},
         had_another_base=any(p.pull == plan.pull and p.base_branch != plan.base_branch for p in seen),
     )
