@@ -34,21 +34,21 @@ def test_options_are_read_as_people_write_them_for_docker():
     ("target", "reason"),
     [
         ("container: {privileged: true}", "every device of the host"),
-        ("container: {gpus: all}", "but those of its lease"),
+        ("container: {gpus: all}", "only the GPUs that accelci has leased"),
         ("container: {options: --ipc=host}", "`ipc: host`"),
         ("container: {user: root}", "setup-as-root"),
         ("container: {cap-add: all}", "devices that other jobs hold"),
         ("container: {cap-add: [SYS_NICE, cap_sys_admin]}", "with SYS_ADMIN"),
         ("container: {cap-add: SYS_NICER}", "SYS_NICE"),
-        ("container: {security-opt: systempaths=unconfined}", "keep the container to its lease"),
+        ("container: {security-opt: systempaths=unconfined}", "might let the container reach devices"),
         ("container: {devices: /dev}", "other jobs hold"),
         ("container: {devices: '/dev/dri:/dev/dri'}", "other jobs hold"),
         ("container: {devices: //dev/net/../nvidia3}", "/dev/nvidia3 could"),
         ("container: {devices: nvidia.com/gpu=all}", "not a device's path"),
         ("mounts: '/dev/:/host-dev'", "other jobs hold"),
         ("mounts: '/dev/davinci1:/dev/davinci1'", "other jobs hold"),
-        ("container: {runtime: nvidia}, env: {NVIDIA_VISIBLE_DEVICES: all}", "but those of the lease"),
-        ("container: {runtime: habana}, env: {HABANA_VISIBLE_DEVICES: all}", "but those of the lease"),
+        ("container: {runtime: nvidia}, env: {NVIDIA_VISIBLE_DEVICES: all}", "must add only the devices"),
+        ("container: {runtime: habana}, env: {HABANA_VISIBLE_DEVICES: all}", "must add only the devices"),
         ("container: {network: 'container:other'}", "not the name of a network"),
         ("container: {shm-size: 32}", "like 32g"),
         ("container: {ulimits: {nofile: '9:1'}}", "lower one first"),
@@ -63,7 +63,7 @@ def test_what_would_defeat_the_lease_or_cannot_work_is_refused_with_its_line(tar
 
 def test_a_suite_may_not_ask_the_runtime_for_devices_either():
     suite = "s: {pytest: a, env: {NVIDIA_VISIBLE_DEVICES: all}, backends: %s}"
-    with pytest.raises(UsageError, match=r"suites.s.env.*but those of the lease"):
+    with pytest.raises(UsageError, match=r"suites.s.env.*must add only the devices"):
         load("container: {runtime: nvidia}", suite % "cuda")
     assert load("container: {runtime: nvidia}", suite % "rocm")
 

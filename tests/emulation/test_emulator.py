@@ -47,7 +47,7 @@ def test_an_old_torch_is_told_what_would_work_in_an_interpreter_without_accelci(
     run = emulated(project, "npu", sys.executable, "-S", "-c", code)
     assert run.code == 1
     assert "torch 2.9.1+cpu" in run.output and "torch 2.13 or later" in run.output
-    assert "so exit code 1 is no verdict" in run.output
+    assert "so exit code 1 does not show" in run.output
 
 
 @pytest.mark.parametrize("backend", [["--backend", "cuda"], []])

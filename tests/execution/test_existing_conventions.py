@@ -98,7 +98,7 @@ def test_gangs_that_join_each_other_are_parted_and_take_turns(project, fixed_por
     project.configure(**{name: {"pytest": "", "nproc": 1} for name in "ab"})
     run = project.run()
     assert [case.outcome.value for case in run.result.cases] == [outcome] * 2
-    assert f"met on port {fixed_port}" in run.result.faults[0].cause
+    assert f"connected to each other on port {fixed_port}" in run.result.faults[0].cause
 
 
 def test_the_headline_of_a_broken_start_names_the_cause(project):

@@ -211,7 +211,7 @@ def test_an_idle_runner_follows_new_releases_and_the_fork_policy(host):
     host.serve("--check-seconds", "0.05")
     host.wait(host.online)
     github.release("2.339.0")
-    host.wait(lambda: "withdrawn: a newer runner is out" in host.log)
+    host.wait(lambda: "withdrawn: a newer version of GitHub's runner" in host.log)
     host.wait(lambda: [path.name[-7:] for path in (host.state / "runner-programs").iterdir()] == ["2-339-0"])
 
     github.approval = "first_time_contributors"

@@ -78,7 +78,7 @@ def test_a_workflow_without_steps_is_refused_although_the_other_has_some(github,
 
     run = repo.run(events.push_to_pull(github))
 
-    assert (run.verdict, "this workflow does not hold them" in repo.comment) == (1, True)
+    assert (run.verdict, "this workflow does not include them" in repo.comment) == (1, True)
 
 
 @pytest.mark.parametrize(("kind", "required"), [("required", "true"), ("optional", "false")])

@@ -144,7 +144,7 @@ def test_githubs_own_hold_on_a_fork_is_left_to_a_person(github, repository):
 
     repo.say("maintainer", "/accelci run")
 
-    assert "GitHub is holding" in github.bot_comments()[0]
+    assert "waiting for approval on GitHub" in github.bot_comments()[0]
     assert not github.reruns
 
 

@@ -126,7 +126,7 @@ def test_the_reusable_workflow_holds_no_steps_and_says_so(generated):
 
     default = yaml.safe_load((ROOT / "action.yml").read_text())["inputs"]["has-steps"]["default"]
     done = accelci("plan", env={"ACCELCI_HAS_STEPS": default})
-    assert (done.exit_code, "this workflow does not hold them" in done.output) == (2, True)
+    assert (done.exit_code, "this workflow does not include them" in done.output) == (2, True)
 
 
 TRACED = """

@@ -56,7 +56,7 @@ def without_health(devices: Sequence[Device]) -> list[Advice]:
     if not silent:
         return []
     cause = f"The health of {_named(silent)} is unknown: {silent[0].health_detail or 'the tool gives none'}."
-    return [Advice(cause, "Each job still proves its devices by using them.")]
+    return [Advice(cause, "Each job still checks its devices by using them.")]
 
 
 def _named(devices: Sequence[Device]) -> str:

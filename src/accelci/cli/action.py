@@ -20,7 +20,7 @@ author_option = click.option(
     metavar="LOGIN",
     default="github-actions[bot]",
     show_default=True,
-    help="Whom GITHUB_TOKEN posts as. Only this account's comment is edited.",
+    help="The account that GITHUB_TOKEN posts as. Only this account's comment is edited.",
 )
 _scope_option = click.option("--scope", type=click.Choice(["all", "required", "optional"]), default="all")
 
@@ -147,7 +147,8 @@ def wait(config_path: Path) -> None:
 def _run_id(text: str) -> int:
     if not re.fullmatch("[0-9]{1,19}", text.strip()):
         raise UsageError(
-            "This step follows another workflow's run.", "Trigger it with `workflow_run`, or give a run's id."
+            "This step needs another workflow's run to report on.",
+            "Trigger it with `workflow_run`, or give a run's id.",
         )
     return int(text)
 
@@ -155,7 +156,7 @@ def _run_id(text: str) -> int:
 @command.command()
 @config_option
 def respond(config_path: Path) -> None:
-    """Obey an /accelci command, on `issue_comment`."""
+    """Carry out an /accelci command from a comment. For the `issue_comment` event."""
     from accelci.cli.messages import say
     from accelci.github.context import read_context
     from accelci.plan.names import Names
@@ -170,8 +171,8 @@ def respond(config_path: Path) -> None:
 @author_option
 @_scope_option
 @click.option("--needs", default="", callback=read_dash)
-@click.option("--labels", default="", help="One per line.")
-@click.option("--assignees", default="", help="One per line.")
+@click.option("--labels", default="", help="The labels of a new issue, one per line.")
+@click.option("--assignees", default="", help="The assignees of a new issue, one per line.")
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), required=True)
 def issue(
     directory: Path,

@@ -43,7 +43,8 @@ _VIRTUAL_DEVICES = {False: 2, True: 3}
 @click.option(
     "--report",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    help="Write the thorough checks' results and the tools' output, scrubbed, for a bug report.",
+    help="Write the thorough checks' results and the vendor tools' output to this file, for a bug report. "
+    "Names, addresses and serial numbers are replaced.",
 )
 @click.pass_context
 def command(
@@ -59,7 +60,7 @@ def command(
     image: str | None,
     report: Path | None,
 ) -> None:
-    """Prove that this host can run tests, or say what to fix.
+    """Check that this host can run tests, or say what to fix.
 
     Each of --check, --image and --report implies --thorough.
     """

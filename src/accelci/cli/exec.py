@@ -19,7 +19,12 @@ from accelci.host.leases import Lease, LeaseQueue
 )
 @emulate_option
 @click.option(
-    "-n", "--nproc", "count", type=click.IntRange(1, MAX_DEVICES), required=True, help="Devices to lease."
+    "-n",
+    "--nproc",
+    "count",
+    type=click.IntRange(1, MAX_DEVICES),
+    required=True,
+    help="The number of devices to reserve.",
 )
 @click.option(
     "--lease-timeout",
@@ -39,7 +44,7 @@ def command(
     lease_timeout: float,
     argv: tuple[str, ...],
 ) -> None:
-    """Lease devices, mask them, run a command and return its exit code."""
+    """Reserve devices, and run a command that sees only those. Exits with the command's code."""
     if backend or emulate:
         name = backend or os.environ.get("ACCELCI_BACKEND", "")
         chosen, listed = backends.choose(name, os.environ, emulate=emulate), None
@@ -76,7 +81,8 @@ def _run_emulated(host: Host, lease: Lease, argv: tuple[str, ...]) -> int:
         code = run_under(host, lease, argv, {gaps.FILE_VARIABLE: str(scratch / "gaps")})
         if met := gaps.Reader(scratch / "gaps").take():
             _say(
-                f"{gaps.describe(gap.feature for gap in met)}, so exit code {code} is no verdict on the code"
+                f"{gaps.describe(gap.feature for gap in met)}, so exit code {code} does not show whether "
+                "the code works"
             )
     return code
 

@@ -42,7 +42,12 @@ from accelci.timings import write_timings
 @click.option(
     "--suite", "suites", metavar="NAME", multiple=True, help="Plan a manual run of this suite. Repeatable."
 )
-@click.option("--scope", type=click.Choice(get_args(Scope)), default="all", help="Only these targets.")
+@click.option(
+    "--scope",
+    type=click.Choice(get_args(Scope)),
+    default="all",
+    help="Plan all targets, or only the required or the optional ones.",
+)
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -62,7 +67,7 @@ def command(
     scope: Scope,
     out: Path | None,
 ) -> None:
-    """Build the matrix, and say why each job is in or out."""
+    """List the jobs of the matrix, and say why each one runs or does not."""
     context, names = read_context(), Names(config_path)
     named = [os.path.relpath(path) for path in changed if path]
     files = [*named, *changed_since(since)] if since else named or None

@@ -29,14 +29,23 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--html", "html_path", type=_FILE, help="Write the HTML report here.")
 @click.option("--markdown", "markdown_path", type=_FILE, help="Write the comment's text here.")
 @click.option("--no-plan", is_flag=True, help="Judge only the results given, not what the config asks for.")
-@click.option("--exit-zero", is_flag=True, help="Leave it to a gate job to fail.")
+@click.option(
+    "--exit-zero",
+    is_flag=True,
+    help="Exit 0 whatever the verdict, for a workflow in which a separate gate job fails.",
+)
 @needs_option
 @author_option
 @click.option(
-    "--target", default="", metavar="NAME", help="The optional target that has ended, if others go on."
+    "--target",
+    default="",
+    metavar="NAME",
+    help="The optional target that has just ended, while others are still running.",
 )
 @click.option(
-    "--out", type=click.Path(file_okay=False, path_type=Path), help="Save what later workflow runs need here."
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder in which to save what later workflow runs need.",
 )
 @click.pass_context
 def command(
@@ -53,7 +62,7 @@ def command(
     target: str,
     out: Path | None,
 ) -> None:
-    """Merge results, judge them against the plan, and print them.
+    """Merge results, check that they cover all that had to run, and print them.
 
     DIR holds what `accelci run` wrote, or JUnit files. It defaults to accelci-results.
     """
@@ -71,7 +80,9 @@ def command(
     print_verdict(report, sorted_out)
     absent = report.status in (JobStatus.MISSING, JobStatus.INCOMPLETE, JobStatus.PARTIAL)
     if absent and report.plan and report.plan.derived:
-        click.echo(f"{names.config} says what must be there. To judge only these results, add --no-plan.")
+        click.echo(
+            f"{names.config} says which results are expected. To judge only these results, add --no-plan."
+        )
     if commands.in_actions():
         for line in signals.annotations(sorted_out):
             click.echo(line)

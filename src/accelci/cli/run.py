@@ -50,7 +50,7 @@ class _Options:
 @click.option(
     "--target",
     metavar="NAME",
-    help="The target that this host is.  [default: the local accelerator, else cpu]",
+    help="Run as this target of the config.  [default: the local accelerator, else cpu]",
 )
 @emulate_option
 @click.option(
@@ -59,7 +59,7 @@ class _Options:
     metavar="NAME=VALUE",
     multiple=True,
     callback=read_axes,
-    help="Run as the job of the matrix that has this value. Repeatable.",
+    help="Run as the matrix job that has this axis value. Repeatable.",
 )
 @click.option("--suite", "suites", metavar="NAME", multiple=True, help="Run only this suite. Repeatable.")
 @click.option(
@@ -89,7 +89,9 @@ class _Options:
 @click.option(
     "--job", metavar="JSON", callback=read_dash, help="An entry of `accelci plan --json`; `-` reads stdin."
 )
-@click.option("--timings", type=_PATH, help="The recorded durations that shards are cut by.")
+@click.option(
+    "--timings", type=_PATH, help="A file of recorded durations, by which the tests are split into shards."
+)
 @click.pass_context
 def command(ctx: click.Context, /, **given: Any) -> None:
     """Run the suites on this host.
@@ -126,7 +128,9 @@ def _prepare(options: _Options, choices: Choices, failures: list[Rerun]) -> tupl
     frozen = outputs.frozen_timings(options.timings) if options.timings else None
     config = load_config(options.config_path)
     if options.job and (choices.axes or failures):
-        raise UsageError("--job names a whole job, so it cannot go with --axis or --failed.", "Use --target.")
+        raise UsageError(
+            "--job names a whole job, so it cannot be combined with --axis or --failed.", "Use --target."
+        )
     spec = parse_job(options.job, list(config.suites)) if options.job else None
     target, emulate, needs_setup = options.target, options.emulate, False
     others: list[Rerun] = []

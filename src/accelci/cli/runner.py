@@ -32,11 +32,22 @@ def _all(*decorators: Decorator) -> Decorator:
 
 _host_options = _all(
     click.option("--backend", metavar="NAME", help="The vendor stack.  [default: the local accelerator]"),
-    click.option("--slots", type=click.IntRange(1, MAX_DEVICES), default=1, help="Jobs that share the host."),
-    click.option("--label", "labels", multiple=True, metavar="LABEL", help="A further label."),
+    click.option(
+        "--slots",
+        type=click.IntRange(1, MAX_DEVICES),
+        default=1,
+        help="How many jobs run at once. Each gets an equal share of the devices.",
+    ),
+    click.option(
+        "--label",
+        "labels",
+        multiple=True,
+        metavar="LABEL",
+        help="An extra label for the runners. Repeatable.",
+    ),
 )
 _github_options = _all(
-    click.option("--token-file", metavar="FILE", help="A file that holds a token."),
+    click.option("--token-file", metavar="FILE", help="A file that holds a GitHub token."),
     click.option("--app-id", default="", metavar="ID", help="A GitHub App's id, with --app-key."),
     click.option("--app-key", metavar="FILE", help="The App's private key."),
     click.option("--group", default="", metavar="NAME", help="The organisation's runner group."),
@@ -46,7 +57,11 @@ _service_options = _all(
     _host_options,
     click.option("--image", default="", metavar="IMAGE", help="The image that every job runs in."),
     click.option(
-        "--mount", "mounts", multiple=True, metavar="HOST:CONTAINER[:ro]", help="A path or a cache."
+        "--mount",
+        "mounts",
+        multiple=True,
+        metavar="HOST:CONTAINER[:ro]",
+        help="Mount a path or a named cache in every job's container. Repeatable.",
     ),
     click.option("--user", default="", metavar="NAME", help="Run jobs on the host itself, as this user."),
     click.option("--env", "variables", multiple=True, metavar="NAME=VALUE", help="A variable for every job."),
@@ -58,7 +73,7 @@ _service_options = _all(
         default=CHECK_SECONDS,
         metavar="SECONDS",
         show_default=True,
-        help="Time between looks at the devices' health.",
+        help="The time between checks of the devices' health.",
     ),
 )
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Show every change, and make none.")
@@ -104,13 +119,21 @@ def check(url: str, token_file: str | None, app_id: str, app_key: str | None, gr
 @command.command()
 @click.argument("url", required=False)
 @_service_options
-@click.option("--settings", "saved", type=Path, metavar="FILE", help="Take everything from `install`'s file.")
+@click.option(
+    "--settings",
+    "saved",
+    type=Path,
+    metavar="FILE",
+    help="Read all options from the settings file that `install` wrote.",
+)
 def serve(url: str | None, saved: Path | None, **options: Any) -> None:
     """Serve runners to URL (OWNER/REPO or ORG), in the foreground."""
     from accelci.runner import service
 
     if bool(url) == bool(saved):
-        raise UsageError("Say what to serve.", "Give either OWNER/REPO, ORG or --settings.")
+        raise UsageError(
+            "The runners need one repository or organisation.", "Give either OWNER/REPO, ORG or --settings."
+        )
     settings = read_settings(saved) if saved else _settings(str(url), **options)[1]
     service.serve(_setup(settings))
 
@@ -162,15 +185,35 @@ def status(ctx: click.Context, name: str | None, state_dir: Path | None, as_json
 @command.command("arc")
 @click.argument("url")
 @config_option
-@click.option("--target", "names", multiple=True, metavar="NAME", help="[default: all that are not hosted]")
-@click.option("--out", type=Path, default="arc", metavar="DIR", show_default=True, help="Where to write.")
-@click.option("--secret", default="accelci-github", show_default=True, help="The Secret with the credential.")
-@click.option("--image", default="", metavar="IMAGE", help="For targets that name no image.")
 @click.option(
-    "--resource", default="", metavar="NAME", help="The device plug-in's resource, if not the usual."
+    "--target",
+    "names",
+    multiple=True,
+    metavar="NAME",
+    help="Write values for this target. Repeatable.  [default: all that are not hosted]",
 )
-@click.option("--resource-count", type=click.IntRange(1), help="[default: the target's devices]")
-@click.option("--max-runners", type=click.IntRange(1), help="Pods at once, for each target.")
+@click.option(
+    "--out", type=Path, default="arc", metavar="DIR", show_default=True, help="The folder to write to."
+)
+@click.option(
+    "--secret",
+    default="accelci-github",
+    show_default=True,
+    help="The Kubernetes Secret that holds the GitHub credential.",
+)
+@click.option("--image", default="", metavar="IMAGE", help="The image for targets that name none.")
+@click.option(
+    "--resource",
+    default="",
+    metavar="NAME",
+    help="The Kubernetes resource that a pod requests.  [default: that of the vendor's device plug-in]",
+)
+@click.option(
+    "--resource-count",
+    type=click.IntRange(1),
+    help="How many of that resource a pod requests.  [default: the target's devices]",
+)
+@click.option("--max-runners", type=click.IntRange(1), help="The most pods that run at once for each target.")
 def write_arc(url: str, config_path: Path, names: tuple[str, ...], out: Path, **cluster: Any) -> None:
     """Write actions-runner-controller values for each target."""
     from accelci.runner import arc
@@ -206,7 +249,9 @@ def _lay_out(backend: str | None, slots: int, labels: tuple[str, ...]) -> tuple[
 
 def _credential(token_file: str | None, app_id: str, app_key: str | None) -> str:
     if bool(token_file) == bool(app_key) or bool(app_id) != bool(app_key):
-        raise UsageError("Name one credential.", "Give --token-file, or --app-id with --app-key.")
+        raise UsageError(
+            "Exactly one GitHub credential is needed.", "Give --token-file, or --app-id with --app-key."
+        )
     return str(Path(token_file or app_key or "").absolute())
 
 

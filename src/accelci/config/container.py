@@ -69,7 +69,10 @@ class ContainerOptions(Struct, rename="kebab", forbid_unknown_fields=True, kw_on
             "a privileged container can use every device of the host, leased or not.",
             "Name what the tests need with `cap-add`, `devices` and `security-opt`.",
         ),
-        "gpus": ("the container gets no GPU but those of its lease.", f"Remove it: {_LEASED_ONLY}"),
+        "gpus": (
+            "the container gets only the GPUs that accelci has leased for the job.",
+            f"Remove it: {_LEASED_ONLY}",
+        ),
         "device-cgroup-rule": ("a rule could open other jobs' devices.", "Name the files with `devices`."),
         "pid": ("the job's processes must end with its container.", "Remove it."),
         "user": ("tests run as the runner's user.", "For apt-get, write `setup-as-root: true`."),

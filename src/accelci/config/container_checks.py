@@ -56,7 +56,8 @@ def _check_runtime_variables(name: str, config: Config, document: Document) -> N
         for variable in filter(env.get, RUNTIME_VARIABLES):
             document.fail(
                 (*at, "env", variable),
-                f"the runtime '{target.container.runtime}' must add no device but those of the lease.",
+                f"the runtime '{target.container.runtime}' must add only the devices that accelci has "
+                "leased for the job.",
                 "Remove it: accelci sets this variable for the container.",
             )
 
@@ -102,6 +103,6 @@ def _check_powers(options: ContainerOptions, at: Location, document: Document) -
         if option not in _SECURITY_OPTIONS:
             document.fail(
                 (*at, "security-opt", index),
-                f"'{option}' is not known to keep the container to its lease.",
+                f"'{option}' might let the container reach devices that other jobs hold.",
                 f"Choose from {', '.join(_SECURITY_OPTIONS)}.",
             )

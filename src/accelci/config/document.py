@@ -122,7 +122,7 @@ class Document:
         match wanted:
             case types.BoolType():
                 if text.lower() not in _BOOLEANS:
-                    self.fail(at, f"'{text}' is not a yes or no.", "Write true or false.")
+                    self.fail(at, f"'{text}' is neither true nor false.", "Write true or false.")
                 return _BOOLEANS[text.lower()]
             case types.IntType() | types.FloatType():
                 return self._number(text, wanted, at)

@@ -29,7 +29,7 @@ SuiteKind = Literal["pytest", "script", "run"]
 EventKind = Literal["pull-request", "push", "tag", "schedule", "merge-queue", "manual"]
 Axes = Annotated[
     dict[VariableName, Annotated[list[Text], Meta(min_length=1)]],
-    Meta(description="One job per combination of these values. Each arrives as ACCELCI_AXIS_<NAME>."),
+    Meta(description="One job per combination of these values. Tests get each as ACCELCI_AXIS_<NAME>."),
 ]
 Secrets = Annotated[list[VariableName], Meta(description="GitHub secrets that setup and tests may read.")]
 Schedule = Annotated[list[Text], Meta(description="Cron lines, in UTC.")]
@@ -44,9 +44,13 @@ class When(Section, kw_only=True):
     """Run only on these events, and then only if a path or a label matches."""
 
     events: list[EventKind] = []
-    paths: Annotated[list[Text], Meta(description="Changed files, as .gitignore patterns.")] = []
-    paths_ignore: Annotated[list[Text], Meta(description="Changed files that do not count.")] = []
-    labels: Annotated[list[Text], Meta(description="Labels of the pull request.")] = []
+    paths: Annotated[
+        list[Text], Meta(description="Run if a changed file matches one of these .gitignore patterns.")
+    ] = []
+    paths_ignore: Annotated[
+        list[Text], Meta(description="Ignore changes to files that match these patterns.")
+    ] = []
+    labels: Annotated[list[Text], Meta(description="Run if the pull request has one of these labels.")] = []
     drafts: Annotated[bool, Meta(description="Whether it runs for draft pull requests.")] = True
 
     def allows(self, event: EventKind) -> bool:
@@ -64,8 +68,10 @@ class FailureIssue(Section, kw_only=True):
 class Install(Section, kw_only=True):
     """How the action gets accelci on a host that cannot reach the public package index."""
 
-    index_url: Annotated[str, Meta(description="A package mirror.")] = ""
-    preinstalled: Annotated[str, Meta(description="An accelci that the host has: a path or command.")] = ""
+    index_url: Annotated[str, Meta(description="The address of a mirror of the package index.")] = ""
+    preinstalled: Annotated[
+        str, Meta(description="The path or command of an accelci that is already installed.")
+    ] = ""
 
 
 class Checkout(Section, kw_only=True):
@@ -77,13 +83,17 @@ class Checkout(Section, kw_only=True):
 
 
 class Target(Section, kw_only=True):
-    """A class of hosts."""
+    """A kind of host that tests run on, with its backend, runner labels and number of devices."""
 
     backend: Annotated[str, Meta(description="The vendor stack. Defaults to the target's name.")] = ""
     emulate: Annotated[bool, Meta(description="Whether its npu or mlu devices are emulated.")] = False
     runs_on: Annotated[list[Text], Meta(min_length=1, description="Runner labels.")]
-    devices: Annotated[Count, Meta(description="Devices that each host promises, and a job may use.")]
-    required: Annotated[bool, Meta(description="Whether the gate waits for this target.")] = True
+    devices: Annotated[
+        Count, Meta(description="How many devices each host must have, and a job may use at once.")
+    ]
+    required: Annotated[
+        bool, Meta(description="Whether this target must pass for the gate, the required check, to pass.")
+    ] = True
     python: Python = ""
     setup: Setup | None = None
     env: Env = {}
@@ -93,8 +103,12 @@ class Target(Section, kw_only=True):
     runner_group: Annotated[str, Meta(description="The runner group that the hosts are in.")] = ""
     hosted: Annotated[bool, Meta(description="Whether forks may use it without approval.")] | None = None
     autoscaled: Annotated[bool, Meta(description="Whether runners appear only once a job waits.")] = False
-    shards: Annotated[int, Meta(ge=1, description="Jobs that share this target's tests.")] = 1
-    job_timeout: Annotated[Seconds, Meta(description="Seconds for a whole job.")] = DEFAULT_JOB_TIMEOUT
+    shards: Annotated[
+        int, Meta(ge=1, description="The number of jobs that this target's tests are split over.")
+    ] = 1
+    job_timeout: Annotated[Seconds, Meta(description="The time limit of a whole job, in seconds.")] = (
+        DEFAULT_JOB_TIMEOUT
+    )
     axes: Axes = {}
     when: When | None = None
     schedule: Schedule = []
@@ -109,18 +123,28 @@ class Suite(Section, kw_only=True):
     pytest: Annotated[str, Meta(description="pytest's arguments.")] | None = None
     script: Annotated[Text, Meta(description="A Python file or `-m module`, with arguments.")] | None = None
     run: Annotated[Text, Meta(description="A shell command.")] | None = None
-    nproc: Annotated[list[Count], Meta(description="Devices; a list runs the suite once per count.")] = []
-    nodes: Annotated[Count, Meta(description="Pretend hosts that the ranks are split over.")] = 1
-    timeout: Annotated[Seconds, Meta(description="Seconds per test or launch.")] = DEFAULT_TIMEOUT
+    nproc: Annotated[
+        list[Count], Meta(description="The number of devices. A list runs the suite once for each number.")
+    ] = []
+    nodes: Annotated[
+        Count, Meta(description="The number of pretend hosts that the ranks are split over.")
+    ] = 1
+    timeout: Annotated[
+        Seconds, Meta(description="The time limit in seconds of each test, or of the script or command.")
+    ] = DEFAULT_TIMEOUT
     retries: Annotated[int, Meta(ge=0, le=10, description="Further attempts after a failure.")] = 0
     spread: Annotated[bool, Meta(description="Whether parts of this suite may run side by side.")] = True
-    share: Annotated[Count, Meta(description="Tests that may run at once on the same devices.")] | None = None
+    share: (
+        Annotated[Count, Meta(description="How many tests may run at once on the same devices.")] | None
+    ) = None
     isolate: Annotated[Literal["none", "test"], Meta(description="`test`: new processes for each test.")] = (
         "none"
     )
-    working_directory: Annotated[Text, Meta(description="Where the suite runs.")] = "."
+    working_directory: Annotated[Text, Meta(description="The folder that the suite runs in.")] = "."
     warm: Annotated[bool, Meta(description="Whether processes may start with torch already imported.")] = True
-    watch: Annotated[bool, Meta(description="Whether the ranks' collectives are compared.")] = True
+    watch: Annotated[
+        bool, Meta(description="Whether to compare the ranks' collectives, to find mismatches and deadlocks.")
+    ] = True
     find_culprits: Annotated[
         bool, Meta(description="Whether failed tests run again to find their cause.")
     ] = True
@@ -169,12 +193,14 @@ class Config(Section, kw_only=True):
     when: When | None = None
     known_failures: Annotated[
         dict[Text, list[Text] | dict[Text, str]],
-        Meta(description="Per backend or target, the tests that should fail: a list, or each with a reason."),
+        Meta(description="Tests expected to fail, per backend or target: a list, or each with a reason."),
     ] = {}
-    branches: Annotated[list[Text], Meta(description="Branches whose pushes run.")] = field(
-        default_factory=lambda: ["main", "master"]
+    branches: Annotated[list[Text], Meta(description="A push to one of these branches starts a run.")] = (
+        field(default_factory=lambda: ["main", "master"])
     )
-    tags: Annotated[list[Text], Meta(description="Tags whose pushes run, as GitHub's patterns.")] = []
+    tags: Annotated[
+        list[Text], Meta(description="A pushed tag that matches one of these GitHub patterns starts a run.")
+    ] = []
     schedule: Schedule = []
     failure_issue: Annotated[
         bool | FailureIssue, Meta(description="Keep an issue open while scheduled runs fail.")
@@ -182,9 +208,9 @@ class Config(Section, kw_only=True):
     retention_days: Annotated[int, Meta(ge=1, le=400, description="Days that GitHub keeps results.")] = (
         DEFAULT_RETENTION_DAYS
     )
-    max_artifact_mib: Annotated[int, Meta(ge=1, description="MiB of artifacts that one job keeps.")] = (
-        DEFAULT_ARTIFACT_MIB
-    )
+    max_artifact_mib: Annotated[
+        int, Meta(ge=1, description="The most MiB of artifacts that one job keeps.")
+    ] = DEFAULT_ARTIFACT_MIB
     checkout: Checkout = field(default_factory=Checkout)
     secrets: Secrets = []
     install: Install = field(default_factory=Install)

@@ -94,7 +94,7 @@ def _check_steps(steps: Steps, taken: set[str], at: Location, document: Document
             document.fail(here, f"unknown permission '{scope}'.", suggest(scope, sorted(_SCOPES)))
         if access == _SCOPES[scope]:
             other = "write" if access == "read" else "read"
-            document.fail(here, f"GitHub has no `{access}` for it.", f"Write `{other}`.")
+            document.fail(here, f"GitHub has no `{access}` level for this permission.", f"Write `{other}`.")
         if (scope, access) == ("contents", "none"):
             document.fail(here, "the checkout needs `read`.", "Remove it.")
     return ids

@@ -21,7 +21,7 @@ def check_needs(config: Config, document: Document) -> None:
         cycle = error.args[1][::-1]
         document.fail(
             ("suites", cycle[0], "needs"),
-            f"none of these could start: {' needs '.join(cycle)}.",
+            f"these suites wait for each other, so none could start: {' needs '.join(cycle)}.",
             "Remove one of those `needs`.",
         )
 

@@ -43,7 +43,7 @@ def _parse(text: str) -> Mount:
     target = posixpath.normpath("/" + parts[2].lstrip("/"))
     if not parts[2].startswith("/") or target == "/":
         raise UsageError(
-            f"The mount '{text}' has no place in the container.",
+            f"The mount '{text}' has no valid path in the container.",
             "Give an absolute path below /, such as /data.",
         )
     if source.startswith(("/", ".", "~")):

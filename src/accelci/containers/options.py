@@ -108,5 +108,6 @@ def check_device_files(
     if extra:
         raise InfrastructureError(
             f"The container's runtime has added more devices than the job has leased: {', '.join(extra)}.",
-            "Take `runtime` out of the target's `container`: accelci hands over the leased devices itself.",
+            "Take `runtime` out of the target's `container`: accelci gives the container its leased "
+            "devices itself.",
         )

@@ -174,7 +174,7 @@ class Dispatcher:
             if 0 < (widest := state.collection.surveyed_width) < self._request.limit:
                 self.note(
                     f"Tests were collected on only {widest} of {self._request.limit} devices.",
-                    "Any that exist only with more were not found.",
+                    "Tests that are defined only when more devices are visible were not found.",
                 )
             if state.collection.is_complete:
                 self._recorder.declare(suite.name, state.collection.tally())
@@ -256,7 +256,9 @@ class Dispatcher:
         cause = (
             f"A process of suite '{grant.kind.suite.name}' ran out of memory as it started on shared devices."
         )
-        self.note(cause, "Fewer share them now. A lower `share` or `-n` spares the first try.")
+        self.note(
+            cause, "Fewer processes share each device now. Lower `share` or `-n` to avoid the failed start."
+        )
 
     def needs_peers(self, grant: Grant) -> None:
         """Have whole gangs collect this suite, since a rank that did so alone waited for the others."""
@@ -269,8 +271,11 @@ class Dispatcher:
         suite, gang = self._suites[grant.kind.suite], self._gangs[grant]
         if not suite.is_cold:
             suite.is_cold = True
-            cause = f"Suite '{grant.kind.suite.name}' {need.cause}, so it starts cold."
-            self.note(cause, "`warm: false` spares the first try.")
+            cause = (
+                f"Suite '{grant.kind.suite.name}' {need.cause}, so it starts cold: each of its processes "
+                "imports torch itself."
+            )
+            self.note(cause, "Set `warm: false` for the suite to avoid the restart.")
         if test := gang.running:
             gang.running = None
             self._assignments.run_again(gang, test)
@@ -418,8 +423,8 @@ class Dispatcher:
             return
         if any(test.chain for test in tests):  # a second run would break their order
             self.note(
-                f"A process of suite '{suite.name}' ended before its fixtures did.",
-                "Their teardowns were not checked.",
+                f"A process of suite '{suite.name}' ended before its fixtures were torn down.",
+                "An error in those teardowns would have been missed.",
             )
         else:
             self._queue.repeat(tests)

@@ -123,8 +123,8 @@ class Investigator:
             self._recorder.explain(inquiry.case, conclusion.text, [ran.test.name for ran in conclusion.needs])
 
     def _note_unchecked(self) -> None:
-        cause = "There was not enough device time to check whether each failure needs an earlier test."
-        self._recorder.fault(Fault(cause=cause, fix="Run one alone with --test."))
+        cause = "There was not enough device time to check whether an earlier test caused each failure."
+        self._recorder.fault(Fault(cause=cause, fix="To check a failed test, run it alone with --test."))
 
 
 def _again(ran: Ran, kind: GangKind) -> Test:

@@ -239,7 +239,7 @@ class Host:
         need = f"{count} device{'s are' if count > 1 else ' is'} needed"
         if len(self.devices) < count:
             raise InfrastructureError(
-                f"{need}, but {self._describe_count()}.", "Ask for fewer, or use a wider host."
+                f"{need}, but {self._describe_count()}.", "Ask for fewer, or use a host with more devices."
             )
         if footprint(self.devices, count, self.pairing) is None and (
             rule := self.pairing.why_alone(self.devices)
@@ -252,7 +252,7 @@ class Host:
         raise InfrastructureError(
             f"{need}, but this hardware's pairing rules allow no such group among devices "
             f"{device_ids(self.devices)}.",
-            "Offer whole rings or modules in the inherited mask.",
+            "Make whole rings or modules visible in the mask that accelci is started with.",
         )
 
     def mark_unfit(self, device: Device, reason: str) -> None:

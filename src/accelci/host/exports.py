@@ -65,7 +65,7 @@ def exported(env: Environment) -> Exports:
         record = msgspec.json.decode(Path(file).read_bytes(), type=_Record)
     except (OSError, msgspec.DecodeError) as error:
         raise UsageError(
-            f"The record of the job's first environment cannot be read: {error}.",
+            f"The record of the job's initial environment cannot be read: {error}.",
             "Check that no step empties RUNNER_TEMP.",
         ) from error
     variables = {

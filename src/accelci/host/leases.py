@@ -311,7 +311,7 @@ class LeaseQueue:
         if now - self._waiting_since >= self._timeout:
             raise InfrastructureError(
                 f"Waited {self._timeout:g} s for {count} free device(s): {self._who_holds(pool)}.",
-                "End the holder, or raise `lease-timeout`.",
+                "Stop the process that holds them, or raise `lease-timeout`.",
             )
         if now >= self._next_report:
             self._next_report += 60

@@ -36,7 +36,9 @@ def gate_status(report: Report, name: str, is_running: bool, run_url: str) -> Co
     status = JobStatus.RUNNING if is_running else report.status
     state = _STATES.get(status, "failure")
     if state == "success" and report.plan and report.plan.draft:
-        return CommitStatus(f"{name} gate", "pending", "Some tests wait until this is ready", run_url or None)
+        return CommitStatus(
+            f"{name} gate", "pending", "Some tests wait until the pull request is ready", run_url or None
+        )
     text = "Passed" if state == "success" else status.value.capitalize()
     if state == "success" and any(
         row.job.emulated and row.job.required and row.results for row in report.rows

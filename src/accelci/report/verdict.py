@@ -175,7 +175,7 @@ class _Assessor:
         reason = _other_commit(given, job, plan)
         if not given and (job.id, True) in self._results:
             command = completeness.how_to_run(job, plan.config)
-            reason = f"emulated results do not answer for hardware. Run {command} there"
+            reason = f"emulated results do not count for a hardware target. Run {command} there"
         return Row(job, JobStatus.CANCELLED if cancelled else JobStatus.MISSING, reason, [], plan.run_id)
 
     def _judge(self, job: Job, selection: Selection, run_id: str) -> Row:
@@ -231,7 +231,7 @@ class _Assessor:
         if plan and plan.outdated and plan.covers(required=True):
             yield JobStatus.INCOMPLETE, f"The plan is out of date: {plan.outdated}"
         if plan and not plan.commits and (commits := completeness.mixed_commits(self._evidence.results)):
-            advice = "Give only those of one, or run this in a checkout of it."
+            advice = "Give only the results of one commit, or run this in a checkout of that commit."
             yield JobStatus.PARTIAL, f"The results are of several commits: {', '.join(commits)}. {advice}"
 
     def _unexplained(self, plan: Plan | None, statuses: list[JobStatus]) -> dict[str, str]:

@@ -41,7 +41,7 @@ class HostUser:
         if self._user.pw_uid == 0 or self._may("-r", credential):
             raise UsageError(
                 f"Jobs that run as {self._user.pw_name} could read {credential}.",
-                "Name a user other than root, and keep the file for root alone (chmod 600).",
+                "Name a user other than root, and let only root read the file (chmod 600).",
             )
 
     def provide(self, say: Callable[[str], None]) -> None:

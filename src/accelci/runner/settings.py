@@ -51,7 +51,8 @@ def read_settings(path: Path) -> Settings:
         return Document(path, path.read_bytes()).read(Settings)
     except OSError as error:
         raise UsageError(
-            f"Cannot read {path}: {error.strerror}.", "`accelci runner install` writes it, for root alone."
+            f"Cannot read {path}: {error.strerror}.",
+            "`accelci runner install` writes it, and only root can read it.",
         ) from error
 
 

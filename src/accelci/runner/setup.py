@@ -27,7 +27,7 @@ class Setup:
     def __init__(self, settings: Settings, env: Environment, say: Callable[[str], None]) -> None:
         if bool(settings.image) == bool(settings.user):
             raise UsageError(
-                "Say where jobs run.",
+                "Jobs need either an image or a user to run as.",
                 "Give --image with the vendor's PyTorch image, or --user to run them on the host itself.",
             )
         if settings.user and settings.mounts:

@@ -200,7 +200,7 @@ class Slot:
         """Say why the runner should take no job. Empty if it may."""
         audit, pool = self._shared.audit, self._shared.pool
         if offer.program != audit.program:
-            return "a newer runner is out"
+            return "a newer version of GitHub's runner is available"
         return audit.unsafe or pool.objection(offer.lease, _CHECKS_BEFORE_YIELDING * self._check_seconds)
 
     async def _clear(self, offer: Offer) -> None:

@@ -201,9 +201,9 @@ class Planner:
         covered = (config.steps_of(t) for t in config.targets.values() if self._plan.covers(t.required))
         if os.environ.get(HAS_STEPS) == "false" and not all(steps.is_empty for steps in covered):
             raise UsageError(
-                f"{self._plan.config} has `steps`, and this workflow does not hold them.",
-                "Run `accelci init`, and commit its workflows. The reusable workflow cannot run steps, "
-                "and one that you wrote holds its steps itself.",
+                f"{self._plan.config} has `steps`, but this workflow does not include them.",
+                "Run `accelci init`, and commit its workflows. The reusable workflow cannot run steps, and "
+                "a workflow that you wrote must list its steps itself.",
             )
 
     def _check_base(self) -> None:
@@ -283,7 +283,8 @@ class Planner:
         if os.environ.get(DRAFT_GATE) != "true":
             advice = "Run `accelci init`, or see the action's `draft-gate` input."
             self._plan.notes.append(
-                f"This draft runs everything, as its gate has the required name. {advice}"
+                "This draft runs everything, because its gate job has the name of the required check. "
+                f"{advice}"
             )
             return False
         return True

@@ -106,7 +106,10 @@ class Publisher:
             self.failed = True
             advice = ""
             if error.status == 403 and self._context.outsider:
-                advice = f"A run for {self._context.outsider} may not write; the comment workflow will."
+                advice = (
+                    f"A run for {self._context.outsider} has no write permission, so the comment workflow "
+                    "will post in its place."
+                )
             elif error.status in (403, 404):
                 advice = "The token may lack a permission; `accelci init` writes those needed."
             self._warn(f"{consequence}. {error} {advice}".strip())

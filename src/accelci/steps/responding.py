@@ -67,7 +67,7 @@ class Responder:
         if not (issue and issue.pull_request is not None and comment and comment.user and command):
             self._say("This is not a command on a pull request.")
         elif not self._may_write(comment.user.login):
-            self._say("Only people with write access give commands.")
+            self._say("Only people with write access can give commands.")
             self._react(comment, "-1")
         else:
             try:
@@ -114,7 +114,9 @@ class Responder:
             raise UsageError(cause, f"Read that commit, then write `/accelci run {head.sha[:12]}`.")
         latest = [runs[0] for runs in workflows.values()]
         if any("action_required" in (run.status, run.conclusion) for run in latest):
-            raise UsageError("GitHub is holding this commit's workflows.", "Approve them, then ask again.")
+            raise UsageError(
+                "This commit's workflows are waiting for approval on GitHub.", "Approve them, then ask again."
+            )
         if command.verb == "rerun":
             restarted = self._rerun_failed(head, latest)
         else:

@@ -23,7 +23,7 @@ def legal_groups(devices: list[Device], pairing: Pairing, widest: int) -> list[l
 def check(exam: Examination) -> str:
     exam.require_torch()
     if exam.host.is_virtual:
-        raise Skipped("these devices are made up, so no tool gives them an order")
+        raise Skipped("these devices are virtual, so no tool gives them an order")
     groups = legal_groups(exam.usable, exam.host.pairing, _WIDEST)
 
     async def work(session: Session) -> set[Evidence]:

@@ -114,7 +114,7 @@ class Tracker:
                     self.first_trouble = min(self.first_trouble, event.at)
                     self._errors.append((rank, _death(event)))
             case _ if not self._note_message(rank, event):
-                text = f"{type(event).__name__} came out of turn"
+                text = f"{type(event).__name__} came out of order"
                 self.aborted = self.aborted or protocol_error(text, self._label(rank))
         self._set_deadline(now)
 

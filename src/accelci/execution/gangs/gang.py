@@ -191,18 +191,18 @@ class Gang:
             case protocol.NeedsColdStart():  # from a process that a test has started
                 self._add(0, message)
             case protocol.Crashed():
-                self._crashed("The parent process of a gang has crashed", REPORT_IT, message.traceback)
+                self._crashed("The parent process of the ranks has crashed", REPORT_IT, message.traceback)
             case protocol.ParentSignalled():
-                self._crashed("The parent process of a gang was stopped by a signal", signalled)
+                self._crashed("The parent process of the ranks was stopped by a signal", signalled)
             case None:
                 if not self._is_accounted_for:
-                    self._crashed("The parent process of a gang was killed", signalled)
+                    self._crashed("The parent process of the ranks was killed", signalled)
                 for future in (future for futures in self._answers.values() for future in futures):
                     future.set_result(None)
                 self._changed.set()
             case _:
                 self._crashed(
-                    f"The parent process of a gang sent something unreadable ({message})", REPORT_IT
+                    f"The parent process of the ranks sent something unreadable ({message})", REPORT_IT
                 )
 
     def _crashed(self, cause: str, fix: str, traceback: str = "") -> None:

@@ -20,7 +20,7 @@ def job_with_axes(config: Config, target: str, given: Mapping[str, str]) -> JobS
     names = {name.lower(): name for axes in jobs for name in axes}
     for typed, value in given.items():
         if not (name := names.get(typed.lower())):
-            fix = suggest(typed, names.values()) if names else "It has none, so leave out --axis."
+            fix = suggest(typed, names.values()) if names else "It has no axes, so leave out --axis."
             raise UsageError(f"Target '{target}' has no axis '{typed}'.", fix)
         values = list(dict.fromkeys(axes[name] for axes in jobs if name in axes))
         if value not in values:

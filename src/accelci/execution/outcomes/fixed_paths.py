@@ -90,8 +90,11 @@ class FixedPaths:
         return bool(has_fixture) and not (test.prelude or test.chain or is_known or test.key in self._tried)
 
     def _note_doubt(self, suite: SuiteRun) -> None:
-        cause = f"A process of suite '{suite.name}' failed over a file while others ran beside it."
-        fix = "None was seen to change that path. If they do share it, set `spread: false`."
+        cause = (
+            f"A process of suite '{suite.name}' failed with a file error while the suite's other processes "
+            "were running."
+        )
+        fix = "accelci saw none of them change that path. If they do share it, set `spread: false`."
         self._recorder.fault(Fault(cause=cause, fix=fix))
 
     def suspect(self, test: Test) -> None:
@@ -124,5 +127,8 @@ class FixedPaths:
         cause = (
             f"The processes of suite '{suite.name}' seem to use the same path, so they now run one at a time."
         )
-        fix = "Use pytest's `tmp_path_factory` for it, or spare the first try with `spread: false`."
+        fix = (
+            "Use pytest's `tmp_path_factory` for it, or set `spread: false` to run them one at a time "
+            "from the start."
+        )
         self._recorder.fault(Fault(cause=cause, fix=fix))

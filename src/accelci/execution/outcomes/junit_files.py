@@ -115,7 +115,7 @@ def _why_aborted(attempt: Attempt, ending: Ending, is_listed: bool) -> str:
         return f"it printed '{printed[0].strip('! ')[:200]}'"
     tool = _CODES_FOR_FAILED_TESTS.get(ending.code)
     if not is_listed and (tool is None or not re.search(tool, ending.command)):
-        return f"exit code {ending.code} says more than that tests failed"
+        return f"exit code {ending.code} may mean another error than failed tests"
     return "" if ending.reached_last_command else "the shell may have stopped before its last command"
 
 

@@ -11,8 +11,8 @@ from accelci.results import FAILING, Attempt, Case, Failure, FailureKind, Outcom
 from accelci.worker.emulation.gaps import Gap, describe, is_raised_in
 
 _ONE_EXIT_CODE = (
-    "One exit code stands for all the tests of this command, so others may have failed too. "
-    "Give the suite `junit:`, or make it a `pytest` suite."
+    "This command gives one exit code for all its tests, so others may have failed too. Give the suite "
+    "`junit:`, or make it a `pytest` suite."
 )
 # What becomes of ranks whose peer has left the test early.
 _WAITING = (FailureKind.TIMEOUT, FailureKind.DEADLOCK, FailureKind.LEFTOVER, FailureKind.DISAGREEMENT)

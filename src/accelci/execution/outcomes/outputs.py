@@ -149,7 +149,7 @@ def keep(directory: Path) -> None:
     clear_kept(directory)
     if os.path.lexists(kept):
         raise UsageError(
-            f"{kept} is needed for the last full run's results, but holds files of others.",
+            f"{kept} is needed for the last full run's results, but holds files that accelci did not write.",
             "Move it away, or name another folder with --out.",
         )
 

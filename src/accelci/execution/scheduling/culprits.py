@@ -44,7 +44,8 @@ def search(earlier: Sequence[Ran], had_company: bool = False) -> Search:
     fails_again = (yield earlier) if earlier else False
     if fails_again is None:
         return Conclusion(
-            f"passes alone, so it may need one of the {len(earlier)} tests that its process ran before it"
+            f"passes alone, so the cause may be one of the {len(earlier)} tests that its process ran before "
+            "it"
         )
     if not fails_again and had_company:
         return Conclusion(

@@ -25,9 +25,10 @@ async def monitor_ports(drivers: Collection[Driver], dispatcher: Dispatcher) -> 
         answers = await asyncio.gather(*(gang.ask(ListPorts(), Ports) for gang in gangs.values()))
         ports = {driver: answer for driver, answer in zip(gangs, answers, strict=True) if answer}
         for driver, port in cross_connected(ports).items():
-            dispatcher.fixed_ports.serialize(f"Two tests' ranks met on port {port}")
+            dispatcher.fixed_ports.serialize(f"The ranks of two tests connected to each other on port {port}")
             if driver.busy_gang:
                 failure = Failure(
-                    kind=FailureKind.PORT_CONFLICT, message=f"its ranks met another test's on port {port}"
+                    kind=FailureKind.PORT_CONFLICT,
+                    message=f"its ranks connected to another test's ranks on port {port}",
                 )
                 driver.busy_gang.abort(Aborted(Outcome.FAILED, failure))

@@ -119,7 +119,7 @@ class PytestDriver(Driver):
         if met and not any(error and error.kind is FailureKind.NOT_EMULATED for error in errors):
             self._dispatcher.note(
                 f"{gaps.describe(met)}, and suite '{self._suite.name}' caught that as it was collected.",
-                "Its tests may take another path than on hardware.",
+                "Its tests may take another code path than on hardware.",
             )
 
     def _differs_from_whole(self, tracker: StartTracker) -> bool:

@@ -17,7 +17,8 @@ from accelci.worker.registry import Stack
 _WIDTH_FIXTURE = "_accelci_nproc"
 _WIDTH = pytest.StashKey[int]()
 _MARKERS = (
-    "nproc(*counts, nodes=1): run the test on that many ranks, one device each, over pretend hosts.",
+    "nproc(*counts, nodes=1): run the test on that many ranks, one device each. `nodes` splits the ranks "
+    "over pretend hosts.",
     "only_backends(*names): skip the test on every other backend.",
     "fresh_gang(init_process_group=True): give an nproc test processes of its own.",
 )

@@ -112,7 +112,9 @@ class StandIn:
         messages.write(f"{self._name}.{files.REQUEST}", {"input": self._input(), "dist": dist})
         while not messages.has(answer := f"{self._name}.{files.ANSWER}"):  # within the start's time-out
             if messages.has(files.GONE):
-                raise pytest.UsageError("xdist's controller has ended early. See (pytest controller).")
+                raise pytest.UsageError(
+                    "xdist's controller has ended early. The result named (pytest controller) has the cause."
+                )
             time.sleep(files.POLL_SECONDS)
         given, changes = messages.read(answer)
         self._inherit(changes)
