@@ -8,7 +8,7 @@ _IMAGE = "Give a target its `image`, its `mounts`, and options under `container`
 
 COUNTERPARTS = {
     "cache": "`pip-cache` is on for hosted jobs. For other files, use actions/cache in `steps.before`.",
-    "concurrency": "A new push cancels its pull request's run, and jobs on one host take turns at its devices.",
+    "concurrency": "A new push cancels its pull request's run, and jobs on one host wait for free devices.",
     "container": _IMAGE,
     "continue-on-error": "Give a target `required: false`, or list tests in `known-failures`.",
     "cron": "Give cron lines in `schedule`, such as `schedule: ['0 3 * * *']`.",
