@@ -1,4 +1,4 @@
-"""Writing files while other processes read them or remove their folder."""
+"""Reading files that people edit, and writing those that other processes read or remove at the same time."""
 
 import contextlib
 import os
@@ -33,3 +33,9 @@ def retry_if_removed(action: Callable[[], T]) -> T:
         with contextlib.suppress(FileNotFoundError):
             return action()
     return action()
+
+
+def text_of(file: Path | str) -> str:
+    """Return the text of a file that people edit, or nothing if there is no such file."""
+    path = Path(file)
+    return path.read_text("utf-8-sig", "replace") if path.is_file() else ""

@@ -288,3 +288,16 @@ def test_only_its_own_job_may_write_issues(repository, setting):
     for job in jobs.values():
         assert job["if"] == "always() && github.event_name == 'schedule'"
         assert [step["uses"] for step in job["steps"]] == ["example/accelci@v1"]
+
+
+def test_a_failed_plan_of_a_workflow_that_is_gone_does_not_keep_it_open(github, repository):
+    repo = repository(ON, npu="required: false")
+    Path("accelci.yml").write_text("targets: [")
+    night(repo, kind="optional")
+    assert the_issue(github)["state"] == "open"
+
+    repository(ON, npu="required: false")
+    night(repo)
+    assert the_issue(github)["state"] == "open"
+    night(repository(ON))
+    assert the_issue(github)["state"] == "closed"

@@ -239,3 +239,19 @@ def test_a_draft_that_lacks_only_optional_work_keeps_the_gates_name(github, repo
 
     assert repo.start(event).planned.outputs["draft"] == "false"
     assert repo.start(event, "optional").targets == []
+
+
+@pytest.mark.parametrize(
+    ("more", "warning"),
+    [
+        (f"schedule: '{NIGHTLY}'\nwhen: {{events: pull-request}}", f"`{NIGHTLY}` would run nothing"),
+        ("failure-issue: true", "the config has none"),
+        (f"schedule: '{NIGHTLY}'\nfailure-issue: true", ""),
+    ],
+)
+def test_init_warns_of_scheduled_runs_that_would_never_find_a_failure(repository, more, warning):
+    repository(more)
+
+    output = accelci("init").output
+
+    assert (warning in output, "schedule" in output) == (True, bool(warning))

@@ -8,8 +8,10 @@ from accelci.cli.writing import writing
 from accelci.config import load_config, parse_config
 from accelci.config.model import Config
 from accelci.errors import ExitCode, UsageError
+from accelci.files import text_of
 from accelci.github.git import git
 from accelci.plan.names import Names
+from accelci.plan.select import Facts, work
 from accelci.worker import emulation
 from accelci.worker.registry import STACKS
 from accelci.workflows import generate
@@ -63,8 +65,8 @@ def command(
     _show_edits(changed, config, names, reusable, refuse=not (force or check))
     if reusable and not all(config.steps_of(target).is_empty for target in config.targets.values()):
         warn("The reusable workflow runs no `steps`, and its plan refuses a config that has some.")
-    if config.failure_issue and not config.cron_lines and not reusable:
-        warn("`failure-issue` is about scheduled runs, and the config has none. Add a `schedule`.")
+    if not reusable:
+        _warn_of_idle_schedules(config)
     if starter:  # only now, so that a refusal leaves nothing behind
         _write(config_path, starter)
     for path, text in changed.items():
@@ -105,6 +107,14 @@ def _show_edits(
         )
 
 
+def _warn_of_idle_schedules(config: Config) -> None:
+    if config.failure_issue and not config.cron_lines:
+        warn("`failure-issue` is about scheduled runs, and the config has none. Add a `schedule`.")
+    for line in config.cron_lines:
+        if not work(config, Facts(event="schedule", cron=line)):
+            warn(f"The schedule `{line}` would run nothing. `accelci plan --cron '{line}'` says why.")
+
+
 def _offer_emulation(config: Config) -> None:
     """An existing config is the user's, so only say what to add."""
     for backend in emulation.BACKENDS:
@@ -126,7 +136,7 @@ def _check_place(config_path: Path, names: Names, backends: tuple[str, ...]) -> 
 
 
 def _write(path: Path, text: str | None) -> None:
-    present = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+    present = text_of(path)
     with writing(path.parent):
         if text is None:
             path.unlink()

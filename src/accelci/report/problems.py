@@ -98,7 +98,10 @@ class Problems(Struct, kw_only=True):
         valid = {
             _part(job.series, suite) for job in plan.jobs for suite in plan.scheduled.get(job.target, ())
         }
-        valid |= {_part("", scope) for scope in ("all", "required", "optional")}
+        generated = {"required", *("optional" for job in plan.jobs if not job.required)}
+        valid |= {
+            _part("", scope) for scope in ({"all"} if plan.scope == "all" else generated | {plan.scope})
+        }
         before, self.current = self.current, {}
         for key, problem in before.items():
             self._keep(key, problem, [part for part in problem.parts if part in valid])

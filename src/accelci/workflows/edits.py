@@ -12,6 +12,7 @@ from accelci.config import parse_config
 from accelci.config.model import Config
 from accelci.config.workflow_syntax import COUNTERPARTS
 from accelci.errors import UsageError
+from accelci.files import text_of
 from accelci.github.git import git
 from accelci.plan.names import Names
 from accelci.workflows.first_layout import FirstShape
@@ -70,7 +71,7 @@ def find_edit(kind: str, new: str | None, config: Config, names: Names) -> Edit 
     stamp = read_stamp(path)
     if stamp is None or stamp[0] != names.config:
         return None
-    present = path.read_text("utf-8-sig", "replace")
+    present = text_of(path)
     if new is not None and _essence(present) == _essence(new):
         return None
     if recorded := _CHECKSUM.search(present):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from accelci.config.model import Config
 from accelci.config.steps import Steps
 from accelci.errors import UsageError
+from accelci.files import text_of
 from accelci.plan.expand import expand
 from accelci.plan.names import Names
 from accelci.workflows.edits import with_checksum
@@ -32,7 +33,7 @@ def render(config: Config, names: Names, action: str, reusable: bool = False) ->
 
     def text(kind: str) -> str:
         path = Path(names.workflow(kind))
-        present = path.read_text("utf-8-sig", "replace") if read_stamp(path) else ""
+        present = text_of(path) if read_stamp(path) else ""
         return with_checksum(with_newer_pins(fill(kind, shape, names, action), present))
 
     return {
@@ -57,7 +58,7 @@ def changes(workflows: dict[Path, str | None], names: Names, force: bool) -> dic
                 "If you maintain it by hand, `init` is not needed. "
                 "Otherwise move it away, or replace it with --force.",
             )
-        current = path.read_text("utf-8-sig", "replace") if path.exists() else None
+        current = text_of(path) if path.exists() else None
         if current != text and not (foreign and text is None):
             changed[path] = text
     return changed

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from accelci.errors import UsageError
+from accelci.files import text_of
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -21,9 +22,11 @@ _BOUNDS = {">": operator.ge, "^": operator.ge, "~": operator.ge, "<": operator.l
 
 
 def python_version() -> str:
-    if pinned := re.match(r"\s*(3\.[0-9]+)", _text(".python-version")):
+    if pinned := re.match(r"\s*(3\.[0-9]+)", text_of(".python-version")):
         return pinned[1]
-    declared = re.search(r"python_requires\s*=\s*[\"']?([^\"'\n]*)", _text("setup.py") + _text("setup.cfg"))
+    declared = re.search(
+        r"python_requires\s*=\s*[\"']?([^\"'\n]*)", text_of("setup.py") + text_of("setup.cfg")
+    )
     wanted = (
         _lookup("project", "requires-python")
         or _lookup("tool", "poetry", "dependencies", "python")
@@ -45,7 +48,7 @@ def install_command() -> str:
         words = ["-e", f".[{','.join(extras)}]" if (extras := _extras()) else ".", *words]
     # torch warns on import without numpy, which many projects' pytest settings make an error.
     always = "torch numpy pytest"
-    builds_with_torch = re.search(r"^\s*(import|from) torch\b", _text("setup.py"), re.MULTILINE)
+    builds_with_torch = re.search(r"^\s*(import|from) torch\b", text_of("setup.py"), re.MULTILINE)
     if builds_with_torch and not any(map(_is_torch, _lookup("build-system", "requires") or [])):
         return (
             f"pip install {always} setuptools wheel && pip install --no-build-isolation {shlex.join(words)}"
@@ -72,8 +75,8 @@ def _extras() -> list[str]:
 
 
 def _setuptools_extras() -> str:
-    section = _text("setup.cfg").partition("[options.extras_require]")[2].partition("\n[")[0]
-    return section + _text("setup.py").partition("extras")[2]
+    section = text_of("setup.cfg").partition("[options.extras_require]")[2].partition("\n[")[0]
+    return section + text_of("setup.py").partition("extras")[2]
 
 
 def _for_tests(names: Any) -> str:
@@ -105,13 +108,9 @@ def _allows(specifiers: str, version: str) -> bool:
 
 def _lookup(*keys: str) -> Any:
     try:
-        value: Any = tomllib.loads(_text("pyproject.toml"))
+        value: Any = tomllib.loads(text_of("pyproject.toml"))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"pyproject.toml cannot be read: {error}.", "Correct it first.") from error
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
-
-
-def _text(name: str) -> str:
-    return Path(name).read_text("utf-8-sig", "replace") if Path(name).is_file() else ""

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from accelci import __version__
+from accelci.files import text_of
 from accelci.github.git import git
 from accelci.workflows.shape import read_stamp
 
@@ -24,7 +25,7 @@ def action_in(workflow: str) -> str | None:
 def known_action(workflows: list[Path]) -> str | None:
     """The reference in the first of these that has one, or else the commit that we were installed from."""
     for path in filter(read_stamp, workflows):
-        found = action_in(path.read_text("utf-8-sig", "replace"))
+        found = action_in(text_of(path))
         if found and found.partition("@")[0] != NO_ACTION.partition("@")[0]:
             return found
     origins = (found.read_text("direct_url.json") for found in metadata.distributions(name="accelci"))

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from accelci.config.model import DEFAULT_RETENTION_DAYS, Config, FailureIssue, Install
 from accelci.config.steps import Steps
+from accelci.files import text_of
 from accelci.plan.names import Names
 from accelci.plan.select import conditions
 
@@ -77,7 +78,7 @@ def _own_jobs(config: Config) -> dict[str, Steps]:
 
 def read_stamp(workflow: Path) -> tuple[str, str] | None:
     """The config that a workflow was written from, and its fingerprint then."""
-    found = _STAMP.search(workflow.read_text("utf-8-sig", "replace")) if workflow.is_file() else None
+    found = _STAMP.search(text_of(workflow))
     return (found[1], found[2]) if found else None
 
 
