@@ -263,6 +263,7 @@ class RunOptions(Record, kw_only=True):
     pytest_args: tuple[str, ...] = ()
     filters_tests: bool = False  # those arguments may have left out tests
     only_failed: bool = False
+    in_order: bool = False
     timeout: float | None = None
     repeat: int = 0
     chosen_seed: bool = False
@@ -360,6 +361,7 @@ class JobResult(Struct, kw_only=True):
         reasons = {
             "`--failed` limited it to earlier failures": options.only_failed,
             f"`--test` limited it to {''.join(tests[:1])}{more}": tests,
+            "`--in-order` changed the order of its tests": options.in_order,
             "it had further pytest arguments": options.pytest_args,
             "`--timeout` changed its time limits": options.timeout,
             "`--repeat` changed how its tests ran": options.repeat,

@@ -13,6 +13,7 @@ COMMANDS = (
     "init",
     "plan",
     "run",
+    "logs",
     "report",
     "exec",
     "devices",

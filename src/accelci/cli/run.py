@@ -13,7 +13,7 @@ from accelci.cli.options import config_option, emulate_option, python_option, re
 from accelci.cli.run_line import PYTEST_WORDS, RunCommand, offers_without_hardware, read_axes
 from accelci.config import load_config
 from accelci.config.model import Config
-from accelci.errors import AccelciError, ExitCode, InfrastructureError, UsageError
+from accelci.errors import ExitCode, InfrastructureError, UsageError
 from accelci.execution.gangs.interpreters import warm_up
 from accelci.execution.gangs.zygotes import Zygotes
 from accelci.execution.model.choices import Choices
@@ -99,7 +99,8 @@ def command(ctx: click.Context, /, **given: Any) -> None:
     Arguments after -- are added to those of the pytest suites, as in `accelci run -- -k name -x`.
     """
     options = _Options(**{field.name: given.pop(field.name) for field in dataclasses.fields(_Options)})
-    added = PytestArguments.of(ctx.meta[PYTEST_WORDS])
+    with last_run.no_green_if_refused(options.out):
+        added = PytestArguments.of(ctx.meta[PYTEST_WORDS])
     given["tests"] += added.paths
     given["lists_only"] |= added.collect_only
     choices = Choices(repeat=given.pop("repeat") or 0, pytest=added, **given)
@@ -114,11 +115,8 @@ def command(ctx: click.Context, /, **given: Any) -> None:
     may_be_partial = failures or choices.is_partial or choices.suites
     # First, so that no error below leaves an earlier run's green behind.
     folder = None if may_be_partial else last_run.open_folder(options.out, is_partial=False)
-    try:
+    with last_run.no_green_if_refused(options.out):
         config, request = _prepare(options, choices, failures)
-    except AccelciError:
-        last_run.forget_green(options.out)
-        raise
     if request.is_partial and not failures:
         request.earlier_failures = last_run.carried_failures(options.out)
     ctx.exit(_run(options, config, request, folder or last_run.open_folder(options.out, request.is_partial)))

@@ -20,7 +20,7 @@ from accelci.report.markdown import Frame
 from accelci.report.text import headline, printable
 from accelci.report.triage import Hit, Triage
 from accelci.report.verdict import Report, Row
-from accelci.results import Attempt, Case, Conflict, JobResult, Outcome
+from accelci.results import Attempt, Conflict, JobResult, Outcome
 
 # They are joined in this order into one script, so each can use what the others define.
 _SCRIPTS = ("elements", "results", "address", "tests", "details", "timeline", "logs", "tables", "main")
@@ -129,11 +129,12 @@ class _Data:
             "duration": result.duration,
             "devices": result.devices,
             "software": result.software,
-            "cases": [self._case(row, case) for case in result.cases],
+            "cases": [self._case(Hit(row.job, case, result)) for case in result.cases],
             "logs": self._logs(result),
         }
 
-    def _case(self, row: Row, case: Case) -> tuple[Any, ...]:
+    def _case(self, hit: Hit) -> tuple[Any, ...]:
+        case = hit.case
         test = self._tests.setdefault((case.suite, case.name, case.nproc), len(self._tests))
         attempts = [
             (_OUTCOME_NUMBERS[a.outcome], round(a.start, 3), round(a.duration, 3), a.devices)
@@ -147,7 +148,7 @@ class _Data:
             "tag": self._tags.get(id(case), ""),
             "reason": printable(case.reason),
             "attempts": [_attempt_details(attempt) for attempt in case.attempts],
-            "reproduce": wording.reproduce(Hit(row.job, case), config) if case.failures else "",
+            "reproduce": wording.reproduce(hit, config) if case.failures else "",
         }
         return (*brief, details)
 

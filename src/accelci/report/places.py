@@ -34,7 +34,7 @@ class SameTest(NamedTuple):
         jobs = {hit.job.id: hit.job for hit in self.hits}.values()
         has_few_jobs = len({job.series for job in jobs}) <= _MAX_AXIS_JOBS
         widths: dict[str, set[int]] = defaultdict(set)
-        for job, case in self.hits:
+        for job, case, _ in self.hits:
             name = replace(job, shard=None).name if has_few_jobs else job.label
             widths[name + _optional(job)].add(case.nproc)
         if len(set().union(*widths.values())) == 1:

@@ -106,7 +106,7 @@ def _problems(result: JobResult, locations: Locations, verbose: bool) -> Iterato
             yield command_hint("reproduce", command, MARGIN)
     if rest := groups[len(shown) :]:
         count = sum(map(len, rest))
-        yield f"{MARGIN}and {count:,} more with {len(rest):,} other cause(s), which -v and results.json list"
+        yield f"{MARGIN}and {count:,} more with {len(rest):,} other cause(s), which results.json lists"
 
 
 def _next_steps(result: JobResult, locations: Locations) -> Iterator[str]:

@@ -12,14 +12,11 @@ from msgspec import Struct
 
 from accelci.job import labelled
 from accelci.plan.model import Job
+from accelci.report.causes import cause_of, first_failure
 from accelci.report.verdict import Report
-from accelci.results import FAILING, Case, Failure, Outcome, file_of
+from accelci.results import FAILING, Case, Failure, JobResult, Outcome, file_of
 
 _WIDTH_ID = re.compile(r"\[nproc\d+\]|(?<=\[)nproc\d+-|-nproc\d+(?=[-\]])")
-_NUMBER = re.compile(r"0x[0-9a-f]+|\b\d+(\.\d+)?(e[-+]?\d+)?\b")
-# Failures with such a message have one cause, whichever line raised it. The message of an
-# assertion or a hang says too little, so those are grouped only if their line is the same too.
-_SELF_EXPLAINING = re.compile(r"(?!AssertionError)[\w.]*(Error|Exception): .{12}")
 _PASSING = (Outcome.PASSED, Outcome.FLAKY)
 
 
@@ -28,11 +25,11 @@ class Hit(NamedTuple):
 
     job: Job
     case: Case
+    result: JobResult | None = None  # that holds the case, for its reproduce command
 
     @property
     def failure(self) -> Failure:
-        failures = self.case.failures
-        return failures[0] if failures else Failure(message=self.case.reason or self.case.outcome.value)
+        return first_failure(self.case)
 
 
 class Cause(Struct):
@@ -68,13 +65,13 @@ def triage(report: Report) -> Triage:
     compared = True
     for row in report.rows:
         job, series = row.job, row.job.series
-        for case in (case for result in row.results for case in result.cases):
+        for result, case in ((each, case) for each in row.results for case in each.cases):
             counts[job.label, case.suite][case.outcome] += 1
             ran[job.label, case.suite] += case.ran
             before = failed_on_base.get((series, case.suite))
             compared &= before is not None or case.outcome not in FAILING
             if pile := _pile(case, bool(before and case.key in before)):
-                piles[pile].append(Hit(job, case))
+                piles[pile].append(Hit(job, case, result))
     itemised = {_launch(hit) for hit in piles["new"] + piles["old"] if hit.case.imported}
     for pile in ("new", "old"):  # a command's exit code adds nothing to the failures in its JUnit files
         piles[pile] = [
@@ -135,10 +132,7 @@ def _causes(hits: list[Hit], results: dict[tuple[str, str], list[Hit]]) -> list[
     """Group failures by their error. Those of required targets come first, and then the largest groups."""
     groups = defaultdict(list)
     for hit in hits:
-        failure = hit.failure
-        place = (failure.path, failure.line) if failure.path else (hit.case.suite, 0)
-        anywhere = _SELF_EXPLAINING.match(failure.message)
-        groups[_NUMBER.sub("N", failure.message[:300]), None if anywhere else place].append(hit)
+        groups[cause_of(hit.case)].append(hit)
     ordered = sorted(groups.values(), key=lambda group: (not group[0].job.required, -len(group)))
     causes = []
     for group in ordered:

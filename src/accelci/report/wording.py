@@ -7,7 +7,7 @@ from accelci.report.reproduce import Locations, reproduce_command
 from accelci.report.text import name_ranks
 from accelci.report.triage import Cause, Hit, Triage, listing
 from accelci.report.verdict import JobStatus, Report, Row
-from accelci.results import FAILING, JobResult, Outcome
+from accelci.results import FAILING, Outcome
 
 ICONS = {
     JobStatus.FAILED: "❌",
@@ -153,11 +153,7 @@ def where(hit: Hit) -> str:
 
 
 def reproduce(hit: Hit, config: str) -> str:
-    job = hit.job
-    result = JobResult(
-        job=job.id, target=job.target, backend=job.backend, emulated=job.emulated, axes=job.axes
-    )
-    return reproduce_command(result, hit.case, Locations(config))
+    return reproduce_command(hit.result, hit.case, Locations(config)) if hit.result else ""
 
 
 def failures_in(causes: Sequence[Cause]) -> int:

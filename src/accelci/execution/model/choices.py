@@ -27,4 +27,5 @@ class Choices:
     def is_partial(self) -> bool:
         """Whether the run is certain to be narrower than its job, or unlike it."""
         has_seed = self.seed is not None or self.hash_seed is not None
-        return bool(self.tests or self.reruns or self.pytest.words or self.timeout or self.repeat or has_seed)
+        is_altered = self.in_order or self.pytest.words or self.timeout or self.repeat or has_seed
+        return bool(self.tests or self.reruns or is_altered)

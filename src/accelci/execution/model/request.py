@@ -98,6 +98,7 @@ class Request:
             pytest_args=words,
             filters_tests=choices.pytest.may_deselect,
             only_failed=bool(choices.reruns),
+            in_order=choices.in_order,
             timeout=choices.timeout,
             repeat=choices.repeat,
             chosen_seed=choices.seed is not None or choices.hash_seed is not None,

@@ -1,9 +1,10 @@
 """Reads what earlier runs left in `--out`, and keeps the last full run's results beside a partial run's."""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
-from accelci.errors import UsageError
+from accelci.errors import AccelciError, UsageError
 from accelci.execution.outcomes import outputs
 from accelci.reruns import still_failing
 from accelci.results import LAST_FULL_RUN, RESULTS_FILE, JobResult, Rerun, Verdict, read_results
@@ -32,6 +33,15 @@ def forget_green(directory: Path) -> None:
         last = _own_result(folder)
         if not last or (last.verdict() is Verdict.PASSED and not still_failing(last)):
             clear(directory)
+
+
+@contextlib.contextmanager
+def no_green_if_refused(directory: Path) -> Iterator[None]:
+    try:
+        yield
+    except AccelciError:
+        forget_green(directory)
+        raise
 
 
 def carried_failures(directory: Path) -> list[Rerun]:
