@@ -66,7 +66,7 @@ function describeAttempt({ job, attempts, details }, index) {
     const link = job.logs.some(({ name }) => name === log) && make("a", { href, className: "whole-log" }, "whole log");
     return textBlock(joined([`Output of rank ${rank}`, link], " · "), text, "Copy output");
   });
-  const retried = outcome.id === "flaky" && failures.length && "It failed with the error below, and passed when pytest ran it again.";
+  const retried = outcome.id === "flaky" && failures.length && "It failed with the error below, and passed when the test runner repeated it.";
   const title = make("h4", {}, label, muted("span", `Took ${duration(seconds)}${place}.`));
   return make("div", { className: `attempt ${outcome.id}` }, title, [note, retried].map((text) => text && muted("p", text)), errors, printed);
 }
@@ -85,7 +85,7 @@ function logLinks({ job, test, details }) {
 
 function textBlock(title, text, copyLabel, className = "") {
   const caption = make("figcaption", {}, make("span", {}, title), copyButton(copyLabel, () => text));
-  return make("figure", {}, caption, make("pre", { className }, text));
+  return make("figure", {}, caption, make("pre", { className, tabIndex: 0 }, text));
 }
 
 function copyButton(label, getText) {

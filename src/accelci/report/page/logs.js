@@ -33,7 +33,7 @@ const drawLog = whenChanged((job, log, part) => {
   setChildren($("log-facts"), log ? logFacts(log) : "This job has no log with any output.");
   const worst = groupBy([...job.results].sort(byOrder), (result) => result.test.name);
   const sections = (log?.sections ?? []).filter(([name]) => !part || name === part);
-  setChildren($("log-text"), sections.map(([name, text]) => [name && sectionTitle(worst.get(name)[0], log, part), make("pre", {}, text)]));
+  setChildren($("log-text"), sections.map(([name, text]) => [name && sectionTitle(worst.get(name)[0], log, part), make("pre", { tabIndex: 0 }, text)]));
 });
 
 function logFacts({ name, sections, skipped }) {
