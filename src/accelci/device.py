@@ -32,7 +32,10 @@ _COUNT_TIMEOUT = 300
 
 
 def backend() -> str:
-    """Such as `cuda`, `rocm`, `xpu` or `cpu`: what accelci chose, or else what has a device here."""
+    """Return the backend's name, such as `cuda`, `rocm`, `xpu` or `cpu`.
+
+    It is the one that accelci chose, or else the one that has a device on this host.
+    """
     return _stack().name
 
 
@@ -45,7 +48,7 @@ def count() -> int:
 
 
 def get(index: int | None = None) -> torch.device:
-    """A device with its type and index. The default is this rank's, or else the current one."""
+    """Return a device with its type and index. The default is this rank's, or else the current one."""
     stack = _stack()
     index = _own_index(stack) if index is None else index
     _require([index])
@@ -53,7 +56,10 @@ def get(index: int | None = None) -> torch.device:
 
 
 def existing(indices: Iterable[object]) -> list[int]:
-    """Those of `indices` that name a device here. Others, such as `"cpu"` in a device map, are left out."""
+    """Return those of `indices` that name a device here.
+
+    Others, such as `"cpu"` in a device map, are left out.
+    """
     size = count()
     return [index for index in indices if type(index) is int and 0 <= index < size]
 
@@ -69,7 +75,10 @@ def collective(with_cpu: bool = False) -> str:
 
 
 def child_env(devices: int | Sequence[int]) -> dict[str, str]:
-    """The environment for a child that sees only the first N of our devices, or those with these indices."""
+    """Return the environment for a child that sees only some of our devices.
+
+    `devices` is how many of the first ones it sees, or else their indices.
+    """
     indices = list(range(devices)) if isinstance(devices, int) else sorted(devices)  # Ascend's must ascend
     if not indices or len(set(indices)) < len(indices):
         raise ValueError(f"A child needs at least one device, and each only once; got {devices!r}.")
@@ -109,7 +118,11 @@ def _stack() -> Stack:
 
 @functools.cache
 def _detected() -> Stack:
-    """By counting: `is_available()` would start the driver, and no child could be forked after that."""
+    """Find the backend that has a device here.
+
+    This counts devices, since `is_available()` would start the driver, and no child could be forked after
+    that.
+    """
     torch = importlib.import_module("torch")
     other_gpu = "cuda" if torch.version.hip else "rocm"
     # An extension outranks what torch was built for, and may make torch.cuda answer for its own devices.
@@ -128,7 +141,7 @@ def _detected() -> Stack:
 
 
 def _unlisted(name: str) -> Stack:
-    """A device type that torch knows and accelci does not, such as `mps`."""
+    """Describe a device type that torch knows and accelci does not, such as `mps`."""
     defaults = getattr(importlib.import_module("torch.distributed"), "Backend", None)
     library = getattr(defaults, "default_device_backend_map", {}).get(name, "gloo")
     return Stack(name, name, ((library, ""),), ())
@@ -153,7 +166,7 @@ def _own_index(stack: Stack) -> int:
 
 
 def _entries(stack: Stack) -> list[str]:
-    """What names each of our devices in a mask, in torch's order."""
+    """Return the mask entry that names each of our devices, in torch's order."""
     size = count()
     if not stack.mask_variables:
         if stack.device_type != "cpu" and size > 1:
@@ -163,7 +176,7 @@ def _entries(stack: Stack) -> list[str]:
     mask = masks.mask_in_force(os.environ, names) or ""
     written = list(dict.fromkeys(masks.split_mask(mask)))
     entries = _xpu_entries(written, size) if stack.name == "xpu" else written or list(map(str, range(size)))
-    # These two pass over some entries. On the others, the first entry that names no device ends the list.
+    # These two runtimes skip some entries. On the others, the first entry that names no device ends the list.
     if stack.name in ("rocm", "xpu"):
         entries = _without_idle(stack, entries, size)
     if len(entries) < size:
@@ -174,7 +187,11 @@ def _entries(stack: Stack) -> list[str]:
 
 
 def _xpu_entries(written: list[str], size: int) -> list[str]:
-    """Order does not count, a card's tiles may be one device, and SYCL's selector filters what is left."""
+    """Return the mask entry of each XPU device.
+
+    The order of the written entries does not matter, a card's tiles may count as one device, and SYCL's
+    selector filters what is left.
+    """
     accepted, discarded = _selected(masks.SYCL_ACCEPTS), _selected(masks.SYCL_DISCARDS)
     cards: dict[int, list[str]] = {}
     for entry in written:
@@ -219,7 +236,7 @@ def _count_under(stack: Stack, entries: list[str]) -> int:
 
 
 def _masked(stack: Stack, entries: list[str]) -> dict[str, str]:
-    """Our environment with `entries` as the one list in force."""
+    """Return our environment, with `entries` as its only device mask."""
     replaced = (*stack.lists, *([masks.SYCL_SELECTOR] if stack.name == "xpu" else []))
     # What hides devices beside the masks names the one device that a process opens.
     pins = [name for name, _ in stack.hidden_by if name not in stack.mask_variables]

@@ -15,7 +15,7 @@ _NEVER_EXCUSED = (FailureKind.NOT_STARTED, FailureKind.NO_RESULT, FailureKind.SH
 
 
 def _pattern(text: str) -> str:
-    """Only `*` is special."""
+    """Turn an entry into a glob pattern in which only `*` is special."""
     return text.replace("[", "[[]").replace("?", "[?]")
 
 
@@ -38,7 +38,10 @@ class KnownFailures:
 
     @classmethod
     def of(cls, config: Config, target: str, backend: str, emulated: bool = False) -> "KnownFailures":
-        """The target's own entries, and then its backend's. An emulated pass outdates none for hardware."""
+        """Gather the target's own entries, and then its backend's.
+
+        A pass on emulated devices does not mark an entry for hardware as outdated.
+        """
         is_as_configured = target in config.targets and config.targets[target].emulate == emulated
         known = cls(target, config.known_failures.get(TARGET_PREFIX + target, ()), is_as_configured)
         known._entries += cls(backend, config.known_failures.get(backend, ()), not emulated)._entries

@@ -77,7 +77,10 @@ class _Earlier:
         return not rerun.needs or self._ran_after_its_needs(rerun)
 
     def _ran_after_its_needs(self, rerun: Rerun) -> bool:
-        """Another failure with the same cause may have ended the process that they had run in."""
+        """Whether a test has run again after the tests that it needs, in their process.
+
+        Another failure with the same cause may have ended that process first.
+        """
         have_run = all((rerun.suite, name, rerun.nproc) in self._outcomes for name in rerun.needs)
         alike = (each for each in self._result.earlier_failures if set(each.needs) & set(rerun.needs))
         return have_run and not any(self._outcomes.get(_key(each)) in FAILING for each in alike)

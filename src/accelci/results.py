@@ -179,7 +179,7 @@ class Case(Record, kw_only=True):
 
     @property
     def failures(self) -> tuple[Failure, ...]:
-        """Those of the latest attempt that had any."""
+        """Return the failures of the latest attempt that had any."""
         return next((attempt.failures for attempt in reversed(self.attempts) if attempt.failures), ())
 
 
@@ -355,7 +355,7 @@ class JobResult(Struct, kw_only=True):
 
     @property
     def alteration(self) -> str:
-        """Say why this run cannot answer even for the suites that it ran. Empty if it can."""
+        """Say why this run does not count as complete even for the suites that it ran. Empty if it does."""
         options, tests = self.options, self.only_tests
         more = f" and {len(tests) - 1:,} more" * (len(tests) > 1)
         reasons = {

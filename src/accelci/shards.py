@@ -9,9 +9,10 @@ from accelci.timings import Timings
 
 
 class ShardFilter:
-    """The answer depends only on the frozen timings and the name, never on what a host collected.
+    """Decides whether a test belongs to one shard.
 
-    So hosts that disagree about some tests still agree on who owns each one.
+    The answer depends only on the frozen timings and the test's name, never on what a host collected. So
+    hosts that disagree about some tests still agree on who owns each one.
     """
 
     def __init__(self, shard: Shard, timings: Timings, target: str) -> None:

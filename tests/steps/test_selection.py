@@ -47,7 +47,7 @@ def triggers():
     [
         ({"suite": "targets: cude"}, "unknown target 'cude'. Did you mean 'cuda'"),
         ({"suite": "targets: free, backends: cuda"}, "'free' cannot run this suite, which runs only on cuda"),
-        ({"suite": "targets: h100, nproc: 4"}, "the widest that may run it has 2"),
+        ({"suite": "targets: h100, nproc: 4"}, "that may run this suite has 2"),
         ({"more": "known-failures: {fre: [a]}"}, "unknown backend or target 'fre'. Did you mean 'free'"),
         ({"more": "known-failures: {'target:npu': [a]}"}, "unknown target 'npu'"),
         ({"more": "known-failures: {h100: [a], 'target:H100': [b]}"}, "an earlier key has the same meaning"),

@@ -120,7 +120,7 @@ def test_the_plan_notices_changed_steps(generated, old):
 
 
 def test_the_reusable_workflow_holds_no_steps_and_says_so(generated):
-    assert "runs no `steps`" in accelci("init", "--reusable").output
+    assert "cannot run `steps`" in accelci("init", "--reusable").output
     assert "example/login" not in (text := Path(".github/workflows/accelci-reusable.yml").read_text())
     assert "has-steps" not in text
 

@@ -57,7 +57,7 @@ def is_emulated(backend: Backend) -> bool:
 
 
 def is_virtual(backend: Backend) -> bool:
-    """Whether its devices are made up, so that a host has as many as are asked for."""
+    """Whether the backend's devices are virtual, so that a host has as many as are asked for."""
     return backend.stack.device_type == "cpu" or is_emulated(backend)
 
 
@@ -75,7 +75,7 @@ def installed(env: Environment) -> Iterator[Backend]:
 
 
 def survey(asked: Iterable[Backend], env: Environment) -> tuple[list[Device], list[InfrastructureError]]:
-    """Every device of these backends, and the faults of those that could not answer."""
+    """Return every device of these backends, and the errors of the backends that could not list theirs."""
     devices, faults = [], []
     for backend in asked:
         try:

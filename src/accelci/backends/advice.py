@@ -40,7 +40,7 @@ def caveats(devices: Sequence[Device], pairing: Pairing) -> list[Advice]:
 
 
 def hints(devices: Sequence[Device]) -> list[Advice]:
-    """List what only costs time or detail, which a job does not report."""
+    """List the findings that only cost time or detail. A job does not report these."""
     if stopping := [device for device in devices if not device.persistent]:
         cause = (
             f"Persistence mode is off for {_named(stopping)}, so each first use takes seconds longer, "
@@ -51,7 +51,7 @@ def hints(devices: Sequence[Device]) -> list[Advice]:
 
 
 def without_health(devices: Sequence[Device]) -> list[Advice]:
-    """Name the devices whose vendor offers no health, which is no failure of a query."""
+    """Name the devices whose vendor reports no health at all, as opposed to those whose query failed."""
     silent = [d for d in devices if d.health is Health.UNKNOWN and "health" not in dict(d.unread)]
     if not silent:
         return []

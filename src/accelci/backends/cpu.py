@@ -19,7 +19,7 @@ def virtual_devices(count: int) -> list[Device]:
 
 
 class Cpu:
-    """The backend for hosts with no accelerator. Its devices are made up, and hold no state."""
+    """The backend for hosts with no accelerator. Its devices are virtual, and hold no state."""
 
     stack = STACKS["cpu"]
     tools: tuple[str, ...] = ()

@@ -148,7 +148,10 @@ def _find(entry: str, gpus: Sequence[Device]) -> Device | None:
 
 
 def _check_order(visible: Sequence[Device], gpus: Sequence[Device], env: Environment) -> None:
-    """By default CUDA counts from the fastest GPU, an order that no tool prints."""
+    """Refuse a numeric mask that is ambiguous on a host with several GPU models.
+
+    By default CUDA counts from the fastest GPU, an order that no tool prints.
+    """
     entries = takewhile(lambda entry: _find(entry, gpus), split_mask(env.get("CUDA_VISIBLE_DEVICES", "")))
     if (
         env.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
@@ -166,7 +169,10 @@ def _check_order(visible: Sequence[Device], gpus: Sequence[Device], env: Environ
 def _visible_by_uuid(
     gpus: Sequence[Device], sliced: set[str], slices: Sequence[tuple[str, str, str]], mask: str | None
 ) -> list[Device]:
-    """An entry that names a sliced GPU gets its first slice."""
+    """List the GPUs and MIG slices that a mask leaves visible.
+
+    An entry for a sliced GPU gets its first slice.
+    """
     parts = {gpu.uuid: [] if gpu.uuid in sliced else [gpu] for gpu in gpus}
     for gpu in gpus:
         own = [(profile, uuid) for parent, profile, uuid in slices if parent == gpu.uuid]

@@ -59,7 +59,7 @@ def with_health(gpu: Device, ecc_errors: str, recovery_action: str) -> Device:
 
 
 def _rows(text: str) -> list[list[str]]:
-    """nvidia-smi quotes nothing, and prints warnings among the rows."""
+    """Split the CSV output into rows. nvidia-smi quotes nothing, and prints warnings among the rows."""
     return [[cell.strip() for cell in line.split(",")] for line in text.splitlines() if UUID.search(line)]
 
 
@@ -131,7 +131,10 @@ def parse_slices(text: str) -> list[tuple[str, str, str]]:
 
 
 def parse_minors(text: str) -> list[tuple[str, Minors]]:
-    """Each GPU's UUID and numbers in `nvidia-smi -q -x`. A GPU's file is not numbered as its index is."""
+    """Read each GPU's UUID and minor numbers from `nvidia-smi -q -x`.
+
+    A GPU's file is not numbered by its index.
+    """
     end = "</nvidia_smi_log>"
     try:
         log = ElementTree.fromstring(text[text.index("<nvidia_smi_log") : text.index(end)] + end)

@@ -33,7 +33,11 @@ class Hpu(Vendor):
         return {_MODULE: devices[0].id if len(devices) == 1 else None}
 
     def legal_sets(self, devices: Sequence[Device]) -> tuple[tuple[str, ...], ...]:
-        """Part of a board is an aligned 2 or 4. Whoever chose the inherited set has vouched for it."""
+        """List the sets of cards that may work together.
+
+        Those are one card, an aligned 2 or 4, and the whole inherited set, which is trusted because someone
+        chose it.
+        """
         sets = [
             members
             for size in (1, 2, 4)

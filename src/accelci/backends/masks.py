@@ -50,7 +50,7 @@ def by_uuid_prefix(entry: str, devices: Sequence[Device]) -> Device | None:
 
 
 def numbered(devices: Sequence[Device]) -> list[Device]:
-    """Runtimes count what they can open from 0, whatever the host calls it."""
+    """Renumber devices from 0, as a runtime counts those that it can open, whatever the host calls them."""
     return [replace(device, id=str(position)) for position, device in enumerate(devices)]
 
 

@@ -57,7 +57,7 @@ def parse_info(text: str) -> list[Device]:
 
 
 def _identifier(value: object) -> str:
-    """Older cards give zeros or N/A for a UUID or serial number."""
+    """Return a UUID or serial number, or "" for the zeros or N/A that older cards give."""
     text = str(value or "")
     return text if text.strip("0-") and text != "N/A" else ""
 

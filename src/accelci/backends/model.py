@@ -125,13 +125,16 @@ class Backend(Protocol):
         """The rules among `devices`. May query the topology; never fails for the lack of it."""
 
     def mask(self, devices: Sequence[Device], env: Environment) -> EnvChanges:
-        """What makes a child of `env` see just `devices`, given in discovery order. None hides all."""
+        """Return the variables that make a child of `env` see just `devices`.
+
+        They are given in discovery order, and None hides all.
+        """
 
     def port_env(self, ports: range) -> dict[str, str]:
-        """Defaults that keep the collective library inside `ports`."""
+        """Return default variables that keep the collective library inside `ports`."""
 
     def access(self, devices: Sequence[Device], env: Environment) -> Access:
-        """How to hand just `devices` to a container."""
+        """Return what a container needs in order to use just `devices`."""
 
     def renumbered(self, devices: Sequence[Device]) -> list[Device]:
-        """`devices`, in the same order, with the ids that they have in such a container."""
+        """Return `devices`, in the same order, with the ids that they have in such a container."""

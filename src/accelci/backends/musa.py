@@ -33,7 +33,7 @@ class Musa(Vendor):
 
 
 def parse_gpus(text: str) -> list[Device]:
-    """A table of GPUs, then one of processes."""
+    """Parse the tool's output: a table of GPUs, then one of processes."""
     table, heading, rest = text.partition("Processes:")
     processes = _PROCESS.findall(rest)
     gpus = [

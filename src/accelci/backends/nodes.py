@@ -10,12 +10,12 @@ _PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 
 def existing(*paths: str) -> dict[str, str]:
-    """Those that this host has: what a driver installs varies with the product."""
+    """Return the paths that exist on this host. What a driver installs varies with the product."""
     return {path: path for path in paths if path and Path(path).exists()}
 
 
 def matching(*patterns: str) -> dict[str, str]:
-    """Those that this host has, where the last part of each path may hold a wildcard."""
+    """Return the paths on this host that match these patterns, whose last part may hold a wildcard."""
     return existing(
         *(str(path) for each in map(Path, patterns) for path in sorted(each.parent.glob(each.name)))
     )

@@ -68,7 +68,7 @@ class Npu(Vendor):
     def legal_sets(self, devices: Sequence[Device]) -> tuple[tuple[str, ...], ...] | None:
         if not devices or not devices[0].wiring:
             return None
-        # Whoever chose the inherited set, such as an outer lease, has vouched for it as a whole.
+        # The whole inherited set is trusted to work together, since someone chose it, such as an outer lease.
         sets = chain(([device] for device in devices), _wired_sets(devices), [devices])
         return tuple(dict.fromkeys(tuple(device.key for device in _ascending(group)) for group in sets))
 

@@ -33,7 +33,7 @@ class ChipInfo(NamedTuple):
 
 
 def parse_mapping(text: str) -> list[Chip]:
-    """`npu-smi info -m`, whose columns vary by product."""
+    """Parse `npu-smi info -m`, whose columns vary by product."""
     lines = text.splitlines()
     start = [line.strip().startswith("NPU ID") for line in lines].index(True)
     columns = re.split(r"\s{2,}|\t", lines[start].strip())
@@ -49,7 +49,7 @@ def parse_mapping(text: str) -> list[Chip]:
 
 
 def parse_info(text: str) -> dict[Place, ChipInfo]:
-    """`npu-smi info`: two lines for each chip, then perhaps a table of processes."""
+    """Parse `npu-smi info`: two lines for each chip, then perhaps a table of processes."""
     chips, _, rest = text.partition("Process id")
     # The 950 gives the NPU ID a column of its own, and prints no chip number.
     rows = _rows_of_950(chips) if re.search(r"NPU ID *\|", chips) else _numbered_rows(chips)
@@ -64,7 +64,10 @@ def parse_info(text: str) -> dict[Place, ChipInfo]:
 
 
 def _processes(table: str) -> dict[Place, list[Process]] | None:
-    """Return None for a table of another shape, which must not cost us the chips' health."""
+    """Parse the table of processes.
+
+    An unknown layout gives None, so that the chips' health can still be read.
+    """
     found: dict[Place, list[Process]] = {}
     for row in _numbered_rows(table):
         place = re.fullmatch(r"([0-9]{1,9})(?: +([0-9]{1,9}))?", row[0])

@@ -1,4 +1,4 @@
-"""The answers that discovery can do without. What cannot be read is recorded with its reason."""
+"""The results of optional queries, such as health and memory. One that fails is recorded with its reason."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar

@@ -110,7 +110,10 @@ def _with(gpu: Device, *readings: Reading[dict[str, Any]]) -> Device:
 
 
 def _with_health_of_whole_gpu(gpus: Sequence[Device]) -> list[Device]:
-    """Only a GPU's first partition reports what concerns all of them, such as ECC errors."""
+    """Give each partition the health of its GPU's first one.
+
+    Only that one reports what concerns the whole GPU, such as ECC errors.
+    """
     first = {gpu.bus_id[:-1]: gpu for gpu in gpus if gpu.bus_id.endswith(".0")}
 
     def judged(gpu: Device) -> Device:
@@ -131,7 +134,7 @@ def _find_exact(entry: str, gpus: Sequence[Device]) -> Device | None:
 
 
 def read_kfd(directory: Path) -> list[tuple[str, str]]:
-    """Bus id and render node of each GPU that this process may open, in the order that ROCr counts."""
+    """List the bus id and render node of each GPU that this process may open, in ROCr's order."""
     gpus = []
     for path in sorted(directory.glob("[0-9]*/properties"), key=lambda path: number(path.parent.name) or 0):
         with suppress(OSError, KeyError):  # a container cannot read those of GPUs that it lacks
@@ -147,7 +150,10 @@ def read_kfd(directory: Path) -> list[tuple[str, str]]:
 
 
 def in_kernel_order(gpus: list[Device], kfd: Sequence[tuple[str, str]]) -> list[Device]:
-    """Older tools do not print the runtime's order, and list the whole host's GPUs inside a container."""
+    """Keep the GPUs that the kernel lets this process open, in the kernel's order.
+
+    Older tools do not print the runtime's order, and list the whole host's GPUs inside a container.
+    """
     by_bus = {gpu.bus_id: gpu for gpu in gpus}
     buses = {bus for bus, _ in kfd}
     if kfd and len(by_bus) == len(gpus) and len(buses) == len(kfd) and buses <= by_bus.keys():

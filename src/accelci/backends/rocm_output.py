@@ -22,7 +22,10 @@ def partition_address(bus: str, partition: int) -> str:
 
 
 def _in_runtime_order(ranked: list[tuple[int | None, Device]]) -> list[Device]:
-    """Also gives the keys. Older tools print one bus id and one file for all partitions of a GPU."""
+    """Sort the GPUs as the runtime counts them, and give each its key.
+
+    Older tools print one bus id and one file for all partitions of a GPU.
+    """
     if all(rank is not None for rank, _ in ranked):
         ranked = sorted(ranked, key=lambda pair: pair[0] or 0)
     seen: Counter[str] = Counter()
@@ -55,7 +58,7 @@ def _entries(text: str) -> dict[str, Any]:
 
 
 def _section(entry: Any, name: str) -> dict[str, Any]:
-    """amd-smi prints "N/A" in place of a section that it cannot fill."""
+    """Return a section, or an empty one where amd-smi prints "N/A" because it cannot fill it."""
     section = entry.get(name)
     return section if isinstance(section, dict) else {}
 

@@ -1,4 +1,4 @@
-"""Runs vendor tools. A sick driver hangs its caller, so they run apart, under a deadline."""
+"""Runs vendor tools. A faulty driver hangs its caller, so each runs in its own process, with a time limit."""
 
 import math
 import os
@@ -47,7 +47,7 @@ class Reply(Struct, frozen=True):
     code: int | None = None  # if it exited
 
     def listing(self, parse: Callable[[str], list[T]]) -> list[T]:
-        """The answer to a query that discovery cannot do without."""
+        """Parse the answer to a query that discovery needs. Raises if there is none."""
         if not self.failure:
             with suppress(*_UNREADABLE):
                 return parse(self.output)
@@ -77,7 +77,7 @@ class Reply(Struct, frozen=True):
         return " ".join(f"{self.output} {self.errors}".split())
 
     def optional(self, parse: Callable[[str], T]) -> T | None:
-        """The answer to any other query. With None, `complaint` has the reason to pass on."""
+        """Parse the answer to an optional query. If this returns None, `complaint` gives the reason."""
         if not self.failure:
             with suppress(*_UNREADABLE):
                 return parse(self.output)
@@ -152,7 +152,7 @@ def _guard() -> Iterator[IO[bytes]]:
 
 
 def _wait(pid: int, deadline: float) -> "os.waitid_result | None":
-    """Leaves the process unreaped, so that its group's id stays ours until `_end`."""
+    """Wait for the process without reaping it, so that its group's id stays ours until `_end`."""
     while not (status := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
         if time.monotonic() > deadline:
             return None

@@ -50,7 +50,10 @@ def left_out(devices: Sequence[Device], kinds: LinkKinds) -> list[Device]:
 
 
 def links(devices: Sequence[Device], kinds: LinkKinds) -> dict[frozenset[str], int]:
-    """Where the tool is silent, sharing a ring, module or board counts as a fast link."""
+    """Score the link between each pair of devices.
+
+    Where the tool names none, sharing a ring, module or board counts as a fast link.
+    """
     scores = {
         frozenset((a.key, b.key)): score(kinds.get((a.label, b.label)) or kinds.get((b.label, a.label), ""))
         or (_FABRIC if a.group and a.group == b.group else 0)

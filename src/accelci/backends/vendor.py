@@ -82,7 +82,7 @@ class Vendor(ABC):
         return [replace(device, id=str(keys.index(device.key))) for device in devices]
 
     def tool_file(self, env: Environment) -> dict[str, str]:
-        """For `Access.files`, where the tool comes with the driver and not with the image."""
+        """Return the tool's entry for `Access.files`, where it comes with the driver and not the image."""
         path = self.locate(self.tools[0], env)
         return {f"/usr/local/bin/{path.name}": str(path)} if path else {}
 
@@ -91,5 +91,5 @@ class Vendor(ABC):
         return [replace(reply, failure="") if self.answered(reply) else reply for reply in replies]
 
     def answered(self, reply: tool.Reply) -> bool:
-        """Whether the output holds although the tool failed."""
+        """Whether the output can be used although the tool failed."""
         return False

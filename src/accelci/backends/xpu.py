@@ -76,7 +76,10 @@ class Xpu(Vendor):
         return Access(nodes=files)
 
     def renumbered(self, devices: Sequence[Device]) -> list[Device]:
-        """A card's file brings all its tiles, so the ones that were not handed over count too."""
+        """Return the devices with their ids in a container.
+
+        A card's file brings all its tiles, so those that were not handed over count too.
+        """
         cards = {d.group: Card(d, d.tiles) for d in sorted(devices, key=lambda d: d.physical_id or 0)}
         inside = []
         for device in devices:
@@ -153,7 +156,7 @@ def _apply_mask(units: list[Unit], mask: str, hierarchy: str) -> list[Unit]:
 
 
 def _apply_selector(units: list[Unit], selector: str) -> list[Unit]:
-    """SYCL's filter, such as `level_zero:0,1;!opencl:*`. torch uses only Level Zero devices."""
+    """Apply SYCL's filter, such as `level_zero:0,1;!opencl:*`. torch uses only Level Zero devices."""
     only_discards = all(backend.startswith("!") for backend, _ in masks.selector_terms(selector))
     accepted = ["*"] if only_discards else masks.selector_entries(selector, masks.SYCL_ACCEPTS)
     discarded = masks.selector_entries(selector, masks.SYCL_DISCARDS)

@@ -26,7 +26,8 @@ from accelci.workflows.starter import emulated_target, starter_config
 @click.option(
     "--action",
     metavar="OWNER/REPO@REF",
-    help="The action to use.  [default: the present one, or the commit that is installed]",
+    help="The copy of accelci's action that the workflows use.  [default: the one that they use now, or "
+    "the commit that accelci was installed from]",
 )
 @click.option(
     "--backend",
@@ -64,7 +65,7 @@ def command(
     changed = generate.changes(generate.render(config, names, action or NO_ACTION, reusable), names, force)
     _show_edits(changed, config, names, reusable, refuse=not (force or check))
     if reusable and not all(config.steps_of(target).is_empty for target in config.targets.values()):
-        warn("The reusable workflow runs no `steps`, and its plan refuses a config that has some.")
+        warn("The reusable workflow cannot run `steps`, so its plan job fails for a config that has some.")
     if not reusable:
         _warn_of_idle_schedules(config)
     if starter:  # only now, so that a refusal leaves nothing behind
@@ -102,8 +103,8 @@ def _show_edits(
     if edits and refuse:
         raise UsageError(
             "Nothing was written, since these edits would be lost.",
-            f"Move them into {names.config}, and run `accelci init --force`. "
-            "To maintain a workflow by hand, remove its first line and leave `init` out.",
+            f"Move them into {names.config}, and run `accelci init --force`. To maintain a workflow by "
+            "hand, remove its first line and do not run `init` again.",
         )
 
 
@@ -116,7 +117,10 @@ def _warn_of_idle_schedules(config: Config) -> None:
 
 
 def _offer_emulation(config: Config) -> None:
-    """An existing config is the user's, so only say what to add."""
+    """Print the emulated targets that the config could add.
+
+    An existing config is the user's, so it is not edited.
+    """
     for backend in emulation.BACKENDS:
         if {target.emulate for target in config.targets.values() if target.backend == backend} == {False}:
             click.echo(f"To test {backend} without hardware, add this target:  {emulated_target(backend)}")

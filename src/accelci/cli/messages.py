@@ -5,7 +5,7 @@ from accelci.report.text import printable
 
 
 def say(text: str, err: bool = False) -> None:
-    """For text that may hold what a change's author wrote."""
+    """Print text that a change's author may have written, without terminal escapes or workflow commands."""
     click.echo(commands.disarm(printable(text)), err=err)
 
 

@@ -1,4 +1,4 @@
-"""The command line of `accelci run`: how it is read, and how it is offered again for another host."""
+"""Parses the command line of `accelci run`, and rewrites it for a host that lacks the hardware."""
 
 import shlex
 from collections.abc import Iterator, Sequence

@@ -60,7 +60,7 @@ def complete(config: Config, document: Document) -> None:
 
 
 def _check_distinct(names: Iterable[str], at: Location, document: Document) -> None:
-    """One target's status would overwrite the other's."""
+    """Refuse names that differ only in letter case, since one target's status would overwrite the other's."""
     spellings: dict[str, str] = {}
     for name in names:
         if (first := spellings.setdefault(name.lower(), name)) != name:
@@ -135,8 +135,9 @@ def _check_width(suite: Suite, config: Config, at: Location, document: Document)
     if offers and max(suite.nproc, default=0) > max(offers):
         document.fail(
             (*at, "nproc"),
-            f"no target has {max(suite.nproc)} devices; the widest that may run it has {max(offers)}.",
-            "Lower `nproc`, or add a wider target.",
+            f"no target has {max(suite.nproc)} devices; the largest target that may run this suite has "
+            f"{max(offers)}.",
+            "Lower `nproc`, or add a target with more devices.",
         )
 
 
@@ -144,7 +145,7 @@ def _check_env(env: dict[str, str | None], at: Location, document: Document) -> 
     for name in sorted(env.keys() & _LEASE_VARIABLES):
         document.fail(
             (*at, "env", name),
-            "accelci sets this variable from the lease.",
+            "accelci sets this variable itself, for the devices that it reserves.",
             "Remove it, and pin the device count with `nproc`.",
         )
 
@@ -160,7 +161,7 @@ def _check_job_settings(section: Config | Target, at: Location, document: Docume
     seen = {"target"}
     for name, values in section.axes.items():
         if name.lower() in seen:
-            document.fail((*at, "axes", name), "this name is taken.", "Give the axis another.")
+            document.fail((*at, "axes", name), "this name is taken.", "Give the axis another name.")
         seen.add(name.lower())
         section.axes[name] = list(dict.fromkeys(values))
     _check_install(section.install or Install(), (*at, "install"), document)

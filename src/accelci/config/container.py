@@ -24,7 +24,7 @@ Limit = Literal[
     "stack",
 ]
 
-# Those that open no way to another device or to the host's kernel, with their numbers in Linux.
+# The capabilities that give no access to other devices or to the host's kernel, with their numbers in Linux.
 CAPABILITIES = {
     "NET_BIND_SERVICE": 10,
     "NET_RAW": 13,
@@ -63,7 +63,7 @@ class ContainerOptions(Struct, rename="kebab", forbid_unknown_fields=True, kw_on
     devices: Annotated[list[_Word], Meta(description="Device files that are no accelerators.")] = []
     setup_as_root: Annotated[bool, Meta(description="Whether `setup` runs as root, for apt-get.")] = False
 
-    # Keys that Docker or a workflow would take, each with why not, and what to do instead.
+    # Keys that Docker or a workflow accepts and accelci refuses, each with the reason and what to do instead.
     refused: ClassVar[dict[str, tuple[str, str]]] = {
         "privileged": (
             "a privileged container can use every device of the host, leased or not.",
@@ -85,7 +85,7 @@ class ContainerOptions(Struct, rename="kebab", forbid_unknown_fields=True, kw_on
 
 
 def reaches_accelerators(path: str) -> bool:
-    """Whether this normalised path is an accelerator's device file, holds one, or is a way around them."""
+    """Whether this normalised path is an accelerator's device file, holds one, or leads to one."""
     return bool(_ACCELERATOR_FILES.fullmatch(path))
 
 

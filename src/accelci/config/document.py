@@ -61,7 +61,7 @@ class Document:
         raise UsageError(f"{self.path}:{line}: {where + ': ' if where else ''}{cause}", fix)
 
     def _check_events(self, data: bytes) -> None:
-        """Refuses what would be slow to compose, or would lose text in it."""
+        """Refuse YAML that would be slow to compose, or would lose text when composed."""
         depth = values = 0
         for event in yaml.parse(data, _LOADER):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)

@@ -54,7 +54,7 @@ class When(Section, kw_only=True):
     drafts: Annotated[bool, Meta(description="Whether it runs for draft pull requests.")] = True
 
     def allows(self, event: EventKind) -> bool:
-        """Whether `events` lets this one through. As on GitHub, `push` includes the push of a tag."""
+        """Whether `events` allows this event. As on GitHub, `push` includes the push of a tag."""
         return not self.events or event in self.events or (event == "tag" and "push" in self.events)
 
 
@@ -223,7 +223,7 @@ class Config(Section, kw_only=True):
 
     @property
     def cron_lines(self) -> list[str]:
-        """Those of the top level, the targets and the suites, each once."""
+        """Return the cron lines of the top level, the targets and the suites, each once."""
         sections: list[Config | Target | Suite] = [self, *self.targets.values(), *self.suites.values()]
         return list(dict.fromkeys(line for section in sections for line in section.schedule))
 

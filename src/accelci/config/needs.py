@@ -14,7 +14,7 @@ def all_needs(suites: Mapping[str, Suite], name: str) -> list[str]:
 
 
 def with_needs(suites: Mapping[str, Suite], chosen: Iterable[str], fits: Callable[[str], bool]) -> list[str]:
-    """Add the suites that the chosen ones need. One that the target cannot run plays no part."""
+    """Add the suites that the chosen ones need. A needed suite that the target cannot run is left out."""
     names = list(chosen)
     needed = (each for name in names if fits(name) for each in all_needs(suites, name) if fits(each))
     return list(dict.fromkeys([*names, *needed]))

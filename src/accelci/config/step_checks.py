@@ -1,4 +1,4 @@
-"""Refuses the steps and runners that GitHub or the action would, with the config's line."""
+"""Refuses steps and runners that GitHub or the action would refuse later, and names the config's line."""
 
 import re
 

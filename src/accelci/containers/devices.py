@@ -20,7 +20,10 @@ def device_options(
     mounts: Sequence[Mount] = (),
     variables: Environment | None = None,
 ) -> dict[str, Any]:
-    """Keyword arguments for `client.containers.create`. `mounts` join the driver's, and outrank them."""
+    """Return the keyword arguments for `client.containers.create`.
+
+    `mounts` are added to the driver's, and win where they clash.
+    """
     access = backend.access(devices, env)
     driver = [bind(source, target, read_only=True) for target, source in access.files.items()]
     request = {

@@ -71,7 +71,7 @@ def engine_errors(doing: str, fix: str = "See the engine's log: `journalctl -u d
 
 
 def remove(container: "Container") -> None:
-    """Returns once it is gone, whoever removes it."""
+    """Remove a container, and return once it is gone, even if someone else removes it."""
     from docker.errors import APIError, NotFound
 
     deadline = time.monotonic() + _REMOVAL_SECONDS

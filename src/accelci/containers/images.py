@@ -69,7 +69,7 @@ def _failure(event: dict[str, Any]) -> str:
 
 
 def progress(events: Iterable[dict[str, Any]], clock: Callable[[], float]) -> Iterator[str]:
-    """A pull's events as a line now and then, fit for a log."""
+    """Turn a pull's events into an occasional line of progress, fit for a log."""
     layers: dict[str, bool] = {}
     received: dict[str, int] = {}
     said_at = clock()
@@ -86,7 +86,10 @@ def progress(events: Iterable[dict[str, Any]], clock: Callable[[], float]) -> It
 
 
 def full_name(image: str) -> str:
-    """One spelling for `python`, `python:latest` and `library/python`. A digest outranks a tag."""
+    """Normalise an image's name, so that `python`, `python:latest` and `library/python` are equal.
+
+    A digest takes precedence over a tag.
+    """
     name, _, digest = image.strip().partition("@")
     folder, _, last = name.rpartition("/")
     repository, _, tag = last.partition(":")

@@ -26,7 +26,10 @@ def bind(source: str | Path, target: str | Path, read_only: bool = False) -> Mou
 
 
 def parse_mounts(written: Sequence[str]) -> list[Mount]:
-    """A bare name is a volume, which the engine keeps between jobs. `./` is the working directory."""
+    """Parse HOST:CONTAINER[:ro] entries.
+
+    A bare name is a volume, which the engine keeps between jobs. `./` is the working directory.
+    """
     mounts: dict[str, Mount] = {}
     for text in written:
         mount = _parse(text)

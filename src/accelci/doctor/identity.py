@@ -172,7 +172,7 @@ async def identify_each(
 
 
 def describe(evidence: set[Evidence]) -> str:
-    """Say, as the end of a sentence, how far the devices were told apart."""
+    """Say, as the end of a sentence, by which evidence the devices were told apart."""
     if Evidence.NONE in evidence:
         return "only their number was checked, since nothing tells these devices apart"
     return f"they are the right ones by {' and by '.join(sorted(each.value for each in evidence))}"

@@ -71,7 +71,10 @@ def _one_line(call: Call) -> str:
 
 
 def _scrubbed_message(text: str, quotes: Mapping[str, str], scrubber: Scrubber) -> str:
-    """`quotes` maps each tool's output on one line, whose start a message may hold, to its scrubbed form."""
+    """Scrub a message that may quote the start of a tool's output.
+
+    `quotes` maps each tool's output, on one line, to its scrubbed form.
+    """
     for said, clean in quotes.items():
         before, start, _ = text.partition(said[:_QUOTE_START])
         if start:

@@ -17,7 +17,7 @@ from accelci.results import Case, Fault, Outcome
 
 
 class Admission:
-    """Keeps the queue to the work that the host can do, for the dispatcher, its only caller."""
+    """Adds collected work to the queue, and drops what the host cannot run. Only the dispatcher calls it."""
 
     def __init__(
         self,
@@ -85,7 +85,10 @@ class Admission:
             self._settler.abandon(tests, Outcome.INFRASTRUCTURE, f"not run: {error.cause}")
 
     def _lacks_links(self, lane: Lane[GangKind, Tests]) -> bool:
-        """Ranks can collect without collectives, so this holds only for their tests."""
+        """Whether no devices are left on which the lane's tests can run a collective.
+
+        A lane that only collects needs no collectives.
+        """
         kind = lane.key
         if lane.scouts or not kind.needs_collectives or not self._host.has_bad_links:
             return False

@@ -34,7 +34,7 @@ from accelci.host.links import CollectivesBroken
 from accelci.results import FAILING, Attempt, Conflict, Fault, Outcome
 from accelci.worker.protocol import Collection, Item, NeedsColdStart, PytestOptions, Scope
 
-# After another job has waited this long for devices, gangs make way for it between tests or files.
+# After another job has waited this long for devices, gangs release theirs between tests or files.
 _COURTESY_SECONDS = 60.0
 _MAX_FAILED_STARTS = 3
 _SHUTDOWN = "(pytest shutdown)"
@@ -203,7 +203,7 @@ class Dispatcher:
         return self._suites[suite].collection
 
     def collected(self, grant: Grant, ranks: Sequence[Collection]) -> None:
-        """Take in a gang's collection. One that was started to collect goes on to run tests."""
+        """Take in a gang's collection. A gang that was started to collect may then go on to run tests."""
         run, gang = grant.kind.suite, self._gangs[grant]
         suite = self._suites[run]
         suite.failed_starts = 0
@@ -230,7 +230,7 @@ class Dispatcher:
             self._queue.collect_with(grant.kind)
 
     def start_failed(self, grant: Grant, attempt: Attempt, may_be_chance: bool) -> None:
-        """Start the gang again if chance may be to blame, or else end its suite with one failure."""
+        """Start the gang again if its failure may be chance, or else end its suite with one failure."""
         if grant.kind.experiment:
             return
         run = grant.kind.suite

@@ -1,4 +1,4 @@
-"""The part of the dispatcher that reruns failed tests, once all others have run, to find their culprits."""
+"""The part of the dispatcher that reruns failed tests at the end, to find which earlier test is to blame."""
 
 import itertools
 import math

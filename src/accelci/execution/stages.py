@@ -57,7 +57,7 @@ class StagedSupervisor(Supervisor):
         return [suite for suite in stage if not reasons[suite]]
 
     async def _run_stage(self, suites: list[SuiteRun], place: Place, is_first: bool) -> list[SuiteRun]:
-        """Returns the suites that ran."""
+        """Run one stage, and return the suites that ran."""
         if not suites:
             return []
         env, first = place.env, suites[0]

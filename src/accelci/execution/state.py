@@ -41,7 +41,8 @@ class AttemptEnded(NamedTuple):
     earlier: Sequence[Ran] = ()  # what its process ran before it. The dispatcher adds this to a failure.
     had_company: bool = False  # another gang of its suite ran beside its own. The dispatcher adds this too.
     only_known_failures: bool = False  # among those parts, which explains the launch's exit code
-    met_leftovers: bool = False  # it may have failed for what the driver still held of an earlier process
+    # it may have failed because the driver had not yet released an earlier process's resources
+    met_leftovers: bool = False
 
 
 @dataclass

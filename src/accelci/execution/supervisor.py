@@ -1,4 +1,4 @@
-"""Sees one job through, from `setup` to a complete result, whatever interrupts it."""
+"""Runs one job from `setup` to the end, and gives a complete result whatever interrupts it."""
 
 import asyncio
 import contextlib

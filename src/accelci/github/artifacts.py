@@ -41,13 +41,16 @@ class Artifact(Struct):
         return self.created_at.timestamp() if self.created_at else 0.0
 
     def made_on(self, branch: str) -> bool:
-        """A fork can give its artifact, and its branch, any name."""
+        """Whether a run of this repository's own branch uploaded it.
+
+        A fork can give its artifact, and its branch, any name.
+        """
         run = self.workflow_run
         return bool(run and run.head_branch == branch and run.head_repository_id == run.repository_id)
 
 
 def read_file(client: "Client", artifact: Artifact, name: str) -> bytes:
-    """One file of an artifact. Nothing is unpacked to disk."""
+    """Read one file of an artifact, without unpacking anything to disk."""
     if artifact.size_in_bytes > MAX_ARCHIVE_BYTES:
         raise ApiError(f"{artifact.name} is over the limit of {MAX_ARCHIVE_BYTES >> 20} MiB.")
     data = client.download(f"actions/artifacts/{artifact.id}/zip", MAX_ARCHIVE_BYTES)

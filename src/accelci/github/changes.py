@@ -1,4 +1,7 @@
-"""The files that a change touches, under their old and new names. None means that we cannot be sure."""
+"""Lists the files that a change touches, under their old and new names.
+
+None means that the list is unknown.
+"""
 
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -41,7 +44,10 @@ def changed_since(ref: str) -> list[str]:
 
 
 def changed_in_checkout(context: Context) -> list[str] | None:
-    """A pull request's merge commit gives the whole list, however long, with no request."""
+    """List a pull request's changed files from its merge commit.
+
+    That gives the whole list, however long, with no request to GitHub.
+    """
     parent = _merged_into(context)
     return _diff(parent, "HEAD") if parent else None
 
@@ -68,7 +74,8 @@ def changed_by_api(context: Context, client: "Client") -> list[str] | None:
     event = context.event
     if event.pull_request:
         return _in_pull(client, context.pull_number, context.head)
-    # A merge group's `base_sha` is the entry ahead of it, whose changes may merge on this one's verdict.
+    # A merge group's `base_sha` is the entry ahead of it, whose changes may also be merged if this run
+    # passes.
     base = quote(context.base_branch) if event.merge_group else event.before
     if not base.strip("0") or event.forced:
         return None

@@ -68,11 +68,11 @@ class Client:
                 return
 
     def send(self, method: str, path: str, body: object = None, *, repeatable: bool = True) -> None:
-        """A request that is not `repeatable` is never sent again once it may have taken effect."""
+        """Send a request. One that is not `repeatable` is never sent again once it may have taken effect."""
         self._request(method, path, repeatable, json=body)
 
     def post(self, path: str, body: object, model: type[T], *, repeatable: bool) -> T:
-        """Like `send`, with the reply."""
+        """Send a POST request as `send` does, and return the decoded reply."""
         return _decode(self._request("POST", path, repeatable, json=body), model)
 
     def download(self, path: str, limit: int) -> bytes:

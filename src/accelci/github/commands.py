@@ -18,7 +18,7 @@ def in_actions() -> bool:
 
 
 def disarm(text: str) -> str:
-    """Whole lines of untrusted text, with a space put into whatever the runner would obey."""
+    """Insert a space wherever the runner would read a workflow command. `text` must be whole lines."""
     return _LINE_START.sub(r"\1 ", text).replace("##[", "## [")
 
 

@@ -8,7 +8,10 @@ from accelci.github.payloads import Comment
 def write_comment(
     client: Client, pull: int, marker: str, body: str, *, author: str, create: bool = True
 ) -> None:
-    """`body` starts with `marker`. Anyone can paste a marker, so the author must match too."""
+    """Edit our comment that starts with `marker`, or create it.
+
+    `body` must start with `marker`. Anyone can paste a marker, so the author must match too.
+    """
     listing = f"issues/{pull}/comments"
     for attempt in range(ATTEMPTS):
         ours = (

@@ -78,7 +78,7 @@ class Context(Struct, kw_only=True):
 
     @property
     def outsider(self) -> str:
-        """Who sent the change, if not someone who may push here."""
+        """Return "a fork" or "Dependabot" if the change comes from one. Empty if its sender may push here."""
         pull = self.event.pull_request
         if not pull:
             return "Dependabot" if self.ref.startswith("refs/heads/dependabot/") else ""
@@ -89,7 +89,7 @@ class Context(Struct, kw_only=True):
         return "Dependabot" if "dependabot[bot]" in logins else ""
 
     def input(self, name: str) -> str:
-        """Of a `workflow_dispatch` event."""
+        """Return an input of a `workflow_dispatch` event, or an empty string."""
         return str((self.event.inputs or {}).get(name) or "")
 
     def run_url(self, run_id: str) -> str:

@@ -1,4 +1,4 @@
-"""Which self-hosted runners are online. GITHUB_TOKEN may not ask; another token may."""
+"""Finds out which self-hosted runners are online. That needs another token than GITHUB_TOKEN."""
 
 import re
 import time
@@ -56,7 +56,7 @@ class Fleet(Struct):
 
 
 def offline_targets(client: "Client", in_organisation: bool, labels: Mapping[str, list[str]]) -> list[str]:
-    """Name the targets that have no runner up at any look in 30 seconds. `labels` is by target."""
+    """Name the targets for which no runner comes up in 30 seconds of polling. `labels` is by target."""
     offline = list(labels)
     for pause in (*_RECHECK_PAUSES, 0):
         fleet = read_fleet(client, in_organisation)

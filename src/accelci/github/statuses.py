@@ -1,4 +1,4 @@
-"""Commit statuses. They also record approvals and switches, since a fork cannot write one."""
+"""Commit statuses. They also record approvals and which targets are off, since a fork cannot write one."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Literal
@@ -26,7 +26,7 @@ class CommitStatus(Struct, frozen=True, omit_defaults=True):
 
 
 def read_statuses(client: "Client", commit: str) -> dict[str, CommitStatus]:
-    """The latest of each context, by its name in lower case."""
+    """Return the latest status of each context, by its name in lower case."""
     listed = client.items(f"commits/{commit}/status", CommitStatus, "statuses")
     return {status.context.lower(): status for status in listed}
 
@@ -42,7 +42,7 @@ def record_approval(client: "Client", commit: str, name: str, targets: Iterable[
 
 
 def approvals(statuses: Mapping[str, CommitStatus], name: str) -> frozenset[str]:
-    """Target names in lower case, perhaps with EVERY_TARGET."""
+    """Return the approved targets' names in lower case, perhaps with EVERY_TARGET."""
     prefix = _approval(name).lower()
     return frozenset(
         context.removeprefix(prefix)
@@ -61,7 +61,7 @@ def record_switches(client: "Client", commit: str, name: str, off: frozenset[str
 
 
 def switched_off(statuses: Mapping[str, CommitStatus], name: str) -> frozenset[str]:
-    """Target names in lower case."""
+    """Return the names, in lower case, of the targets that are recorded as switched off."""
     prefix = _switch(name).lower()
     return frozenset(
         context.removeprefix(prefix)

@@ -87,7 +87,7 @@ def _first(env: Environment, *names: str) -> str:
 
 
 def _user_name(env: Environment) -> str:
-    """As inductor finds it in that environment."""
+    """Return the user name that inductor would find in this environment."""
     name = _first(env, "LOGNAME", "USER", "LNAME", "USERNAME")
     with contextlib.suppress(KeyError):  # the user has no account
         name = name or pwd.getpwuid(os.getuid()).pw_name

@@ -31,7 +31,10 @@ _LOOK_SECONDS = 1.0
 
 
 def local_devices(env: Environment) -> tuple[Backend, list[Device]]:
-    """This host's accelerators, or those of the backend that an outer accelci or the user has named."""
+    """Return this host's backend and its devices.
+
+    ACCELCI_BACKEND, from the user or an outer accelci, chooses the backend if it is set.
+    """
     if name := env.get("ACCELCI_BACKEND"):
         backend = backends.choose(name, env)
         return backend, backend.discover(env)
@@ -211,7 +214,10 @@ class Host:
     async def lease(
         self, lease_queue: LeaseQueue, count: int, purpose: str, *, or_fewer: bool = False
     ) -> Lease:
-        """Do as `wait_for_lease`, in an event loop. `or_fewer` takes as many as stay usable."""
+        """Wait for a lease in an event loop, as `wait_for_lease` does.
+
+        `or_fewer` takes as many as stay usable.
+        """
         import asyncio  # `accelci exec` starts sooner without it
 
         with contextlib.closing(lease_queue):

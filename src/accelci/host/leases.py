@@ -191,7 +191,10 @@ class Lease:
         self._kills[:] = [max(self.killed_at, time.time() if when is None else when)]
 
     def share(self) -> "Lease":
-        """Return the same hold with other ports, for one more gang. It lasts until each has been released."""
+        """Return a lease of the same devices with other ports, for one more gang.
+
+        The devices stay held until every such lease is released.
+        """
         return replace(self, ports=reserve_ports())
 
     @property
@@ -203,7 +206,7 @@ class Lease:
 
     @property
     def file_fds(self) -> list[int]:
-        """`fds` without the folders, through which a process could leave a sandbox."""
+        """Return `fds` without those of folders, through which a process could leave a sandbox."""
         return [*self.locks.values(), self.ports.guard.fileno()]
 
     def sign(self, fd: int) -> None:

@@ -29,7 +29,10 @@ def with_only_outsiders(devices: Sequence[Device], env: Environment) -> list[Dev
 
 
 def _runs_under(pid: int, leases: Mapping[Path, str]) -> bool:
-    """A started rank names its lease in its environment, and a forked one has the lock file open."""
+    """Whether a process runs under one of these leases.
+
+    A newly started rank names its lease in its environment, and a forked one has the lock file open.
+    """
     if set(lease_ids_of(pid)) & set(leases.values()):
         return True
     with contextlib.suppress(OSError):  # it has ended, or is another user's

@@ -1,4 +1,4 @@
-"""Targets x axes x shards."""
+"""Expands the targets, their axes and their shards into jobs."""
 
 import itertools
 import math
@@ -16,7 +16,7 @@ _MAX_COMBINATIONS = 20_000  # before `exclude`
 
 
 def slug(text: str, spelling: str = "") -> str:
-    """Safe in a file, artifact or job name, and different for different texts."""
+    """Make a text safe for a file, artifact or job name. Different texts give different results."""
     safe = re.sub(r"[^A-Za-z0-9_-]+", "-", spelling or text).strip("-")[:64]
     return text if safe == text else f"{safe}-{zlib.crc32(text.encode()):08x}".lstrip("-")
 

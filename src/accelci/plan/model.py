@@ -43,7 +43,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     suites: list[str] = []  # selected, whether or not they fit the target
     left_out: dict[str, str] = {}  # suite -> why it does not run here
     kept_from: str = ""  # a run's id
-    failed_before: bool = False  # its target did, on this commit, so it stays selected until it passes
+    failed_before: bool = False  # its target failed on this commit, so it stays selected until it passes
 
     @property
     def label(self) -> str:
@@ -87,7 +87,8 @@ class Plan(Struct, kw_only=True):
     config_digest: str = ""
     definitions: dict[str, str] = {}  # a digest of each suite's config
     awaited_labels: list[str] = []  # not set when it was made, and would select more; in lower case
-    part: str = ""  # what limits it, if other runs of its event test other things: a cron line, or "partial"
+    # what narrows this run, if other runs of its event test other things: a cron line, or "partial"
+    part: str = ""
     draft: bool = False  # required work waits until the pull request is ready
     scheduled: dict[str, list[str]] = {}  # in a scheduled run: each target's suites, over all cron lines
     run_id: str = ""

@@ -41,7 +41,7 @@ class Names:
         return f"{self.name}.merged.all.{attempt}"
 
     def files_artifact(self, job: str, attempt: int) -> str:
-        """The one for a job's `artifacts`, which may be large, and which no report reads."""
+        """Name the artifact for a job's `artifacts`, which may be large, and which no report reads."""
         return f"{self.name}-files-{job}-{attempt}"
 
     def html_artifact(self, attempt: int) -> str:
@@ -56,6 +56,6 @@ class Names:
 
 
 def parse_artifact(artifact: str) -> tuple[str, str, int]:
-    """Its kind, its subject and the attempt that made it; empty if it is not one of ours."""
+    """Return an artifact's kind, its subject and the attempt that made it; empty if it is not one of ours."""
     found = re.fullmatch(r"accelci[\w-]*\.(plan|result|lint|merged)\.(.+)\.([0-9]{1,6})", artifact)
     return (found[1], found[2], int(found[3])) if found else ("", "", 0)

@@ -77,7 +77,7 @@ def switched(text: str, config: Config, note: Callable[[str], None]) -> frozense
 
 
 def part_of(config: Config, facts: Facts) -> str:
-    """What tells this run from others of its event that test other things; empty if there are none."""
+    """Return what distinguishes this run from others of its event. Empty unless those test other things."""
     if facts.only or facts.only_suites:
         return "partial"
     every = set(config.cron_lines) if facts.cron else set()

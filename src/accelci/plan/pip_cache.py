@@ -38,7 +38,10 @@ class PipCache(Struct):
 
 
 def pip_cache(config: Config, job: Job, facts: CacheFacts) -> PipCache | None:
-    """Other hosts keep pip's cache on their own disks, and a container has its own."""
+    """Return a job's cache settings, or None if it caches nothing.
+
+    Only hosted jobs do: other hosts keep pip's cache on their own disks, and a container has its own.
+    """
     target = config.targets[job.target]
     setup = config.setup if target.setup is None else target.setup
     setups = [setup, *(suite.setup for suite in config.suites.values())]

@@ -1,4 +1,4 @@
-"""Which jobs run, and why. When unsure, everything does."""
+"""Decides which jobs run, and why. When a fact is unknown, everything runs."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The request that plain `pytest` makes, warmed up before pytest has finished collecting."""
+"""Builds the request for plain `pytest`, and starts importing torch for it during collection."""
 
 import os
 import sys

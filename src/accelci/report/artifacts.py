@@ -10,7 +10,7 @@ def size(number: int) -> str:
 
 
 def totals(artifacts: Artifacts) -> str:
-    """Such as "3 files, 1.2 MiB; 1 left out"."""
+    """Summarise the artifacts, such as "3 files, 1.2 MiB; 1 left out"."""
     kept = f"{count(artifacts.count, 'file')}, {size(artifacts.size)}" if artifacts.count else "no file"
     return kept + (f"; {artifacts.left_out:,} left out" if artifacts.left_out else "")
 

@@ -26,7 +26,11 @@ class Baseline(Struct, kw_only=True):
     timings: Timings = field(default_factory=Timings)
 
     def update(self, report: Report) -> None:
-        """Suites that did not run, partial or unfinished jobs and overtaken runs change nothing."""
+        """Take in a report's results.
+
+        Suites that did not run, partial or unfinished jobs, and runs that are older than the stored one
+        change nothing.
+        """
         series: dict[str, list[Row]] = defaultdict(list)
         for row in report.rows:
             series[row.job.series].append(row)

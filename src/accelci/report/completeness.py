@@ -24,12 +24,18 @@ def run_order(run_id: str) -> tuple[int, str]:
 
 
 def is_red(result: JobResult) -> bool:
-    """One part of a job may run no test, as long as another does."""
+    """Whether a result fails its job.
+
+    Running no test does not, since another part of the job may run some.
+    """
     return result.verdict() not in (Verdict.PASSED, Verdict.NO_TESTS)
 
 
 def select_results(results: Iterable[JobResult], job: Job | None) -> Selection:
-    """A result counts until one later run repeats all of it. `job` is None if no plan describes it."""
+    """Sort a job's results by whether they count.
+
+    One counts until a single later run repeats all of it. `job` is None if no plan describes it.
+    """
     standing: list[JobResult] = []
     replaced: list[JobResult] = []
     for result in sorted(results, key=lambda r: (*_attempt(r), r.started), reverse=True):
@@ -71,7 +77,7 @@ def _attempt(result: JobResult) -> tuple[tuple[int, str], int]:
 
 
 def _restriction(result: JobResult, job: Job | None) -> str:
-    """Why a result does not answer even for the suites that it ran."""
+    """Say why a result does not count as complete even for the suites that it ran. Empty if it does."""
     if result.alteration or job is None:
         return result.alteration
     if result.backend != job.backend:
@@ -84,7 +90,7 @@ def _restriction(result: JobResult, job: Job | None) -> str:
 
 
 def _has_fewer_devices(result: JobResult, wanted: int) -> bool:
-    """On a smaller host, the wide tests may never have been collected."""
+    """Whether the job had too few devices, so that tests which need more may never have been collected."""
     never_started = not result.capacity and is_red(result)
     worked_around = len(result.devices) >= wanted and any(f.device and not f.fatal for f in result.faults)
     return result.capacity < wanted and not never_started and not worked_around
@@ -155,7 +161,10 @@ def _tally_mismatch(shards: Sequence[tuple[Job, Sequence[JobResult]]]) -> str:
 
 
 def _overlap(shards: Sequence[tuple[Job, Sequence[JobResult]]]) -> str:
-    """All that can be checked of format 1, which has no tallies."""
+    """Report a test that two shards both had.
+
+    Nothing else can be checked for format 1, which has no tallies.
+    """
     owners: dict[tuple[str, str], str] = {}
     for job, results in shards:
         for case in (case for result in results for case in result.cases):

@@ -21,7 +21,10 @@ def one_line(text: str, limit: int = 200) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """Without its middle: a traceback starts with the test and ends with the error."""
+    """Cut the middle out of a long text.
+
+    A traceback starts with the test and ends with the error, so both stay.
+    """
     if len(text) <= limit:
         return text
     gap = "\n[... left out ...]\n"
@@ -41,7 +44,7 @@ def cell_code(text: str, limit: int = 200) -> str:
 
 
 def html_code(text: str, limit: int = 200) -> str:
-    """For <summary>, where Markdown is not read."""
+    """Format text as code in HTML. This is for <summary>, where Markdown is not read."""
     return f"<code>{html.escape(one_line(text, limit), quote=False)}</code>"
 
 
@@ -50,7 +53,10 @@ def html_words(text: str, limit: int = 200) -> str:
 
 
 def words(text: str, limit: int = 64) -> str:
-    """Never put this at the start of a line, where more characters have a meaning."""
+    """Escape text for use inside a line.
+
+    Never put it at the start of one, where more characters have a meaning.
+    """
     return _escape(one_line(text, limit))
 
 
@@ -67,7 +73,10 @@ def block(text: str, limit: int, language: str = "text") -> str:
 
 
 def _break_fences(text: str) -> str:
-    """GitHub's parser stops counting in a long run of backticks, so no fence could outdo one."""
+    """Split long runs of backticks.
+
+    GitHub's parser stops counting in such a run, so no fence could be longer.
+    """
     return re.sub("`{20}(?=`)", r"\g<0> ", text)
 
 

@@ -49,7 +49,7 @@ class LintFinding(Struct, frozen=True):
 
     @property
     def blocks(self) -> bool:
-        """As in `accelci lint`, only advice does not fail."""
+        """Whether the finding fails the run. As in `accelci lint`, all do except advice."""
         return self.severity != "advice"
 
 
@@ -107,7 +107,10 @@ def decode(data: bytes, model: type[T], origin: str, formats: Container[int] = (
 
 
 def load(places: Iterable[Path]) -> tuple[Evidence, dict[ResultKey, Path], list[Path]]:
-    """Everything below `places`; the folder that holds each result's logs; and the places with nothing."""
+    """Read all evidence below `places`.
+
+    Also returns the folder that holds each result's logs, and the places in which nothing was found.
+    """
     listed = {place: list(_files(place)) for place in places}
     files = dict.fromkeys(file for found in listed.values() for file in found)
     junit = [file for file in files if _is_xml(file)]
@@ -157,7 +160,10 @@ def _read(file: Path) -> Evidence:
 
 
 def save(evidence: Evidence, directory: Path) -> None:
-    """Keeps what a comment can show, so that the file stays small enough for another workflow to fetch."""
+    """Write evidence.json.
+
+    It keeps only what a comment can show, so that it stays small enough for another workflow to fetch.
+    """
     failing = sum(1 for result in evidence.results for case in result.cases if case.failures)
     limit = max(min(_DETAIL, _ALL_DETAILS // max(failing, 1)), 200)
     results = [

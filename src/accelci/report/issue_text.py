@@ -25,11 +25,14 @@ class IssueText:
         self._start, self._end = f"<!-- {name} issue -->", f"<!-- {name} issue ends -->"
 
     def is_marked(self, body: str) -> bool:
-        """Only a marker on a line of its own counts, and no test's text gets one."""
+        """Whether a body has our marker on a line of its own, which no test's text can produce."""
         return self._start in map(str.strip, body.split("\n"))
 
     def body(self, problems: Collection[Problem], existing: str = "") -> str:
-        """Our part, between whatever people wrote around it. Unchanged if they left it no room."""
+        """Return the issue's body: our list, between whatever people wrote around it.
+
+        The body is unchanged if their text leaves no room.
+        """
         above, below = self._written_by_people(existing)
         room = MAX_BYTES - len(f"{above}{self._start}{self._end}{below}".encode()) - 10
         if room < _LEAST_BYTES:
@@ -50,7 +53,10 @@ class IssueText:
         return f"<!-- {self._name} news {digest} -->"
 
     def _written_by_people(self, body: str) -> tuple[str, str]:
-        """Without both markers it is not known what is ours, so all stays, and ours goes below it."""
+        """Return the text above and below our part.
+
+        If a marker is missing, all text is kept, and our part goes below it.
+        """
         lines = body.split("\n")
         bare = [line.strip() for line in lines]
         ends = [n for n, line in enumerate(bare) if line == self._end]
@@ -73,7 +79,7 @@ class IssueText:
         return "\n".join(shown)
 
     def _entries(self, problems: Collection[Problem]) -> Iterator[str]:
-        """One per problem. The first of each group brings the group's heading."""
+        """Yield one entry per problem. The first of each group starts with the group's heading."""
 
         def group(problem: Problem) -> tuple[object, ...]:
             if not problem.test:

@@ -25,7 +25,7 @@ def _child(parent: Element, tag: str, text: str = "", **attributes: object) -> E
 
 
 def _names(case: Case) -> tuple[str, str]:
-    """(classname, name), as pytest itself splits a node id."""
+    """Return a case's classname and name, as pytest itself splits a node id."""
     address, bracket, parameters = case.name.partition("[")
     path, *scopes = address.split("::")
     if not scopes:
@@ -69,7 +69,7 @@ def _totals(element: Element, cases: list[Case]) -> None:
 
 
 def _job_case(result: JobResult) -> list[Case]:
-    """A reader of this file alone must not take a job that broke off, or ran nothing, for a green one."""
+    """Return an extra case for a job that broke off or ran nothing, so that it does not read as a pass."""
     verdict = result.verdict()
     if verdict in (Verdict.PASSED, Verdict.FAILED):
         return []

@@ -11,7 +11,10 @@ from accelci.results import FAILING, Case, CaseKind, JobResult, Outcome
 
 
 def would_run(case: Case) -> bool:
-    """A listing records what it would run as skipped. pytest's own skips at collection are whole files."""
+    """Whether a listed case would run.
+
+    A listing records those as skipped, while pytest's own skips at collection are whole files.
+    """
     return case.outcome is Outcome.SKIPPED and case.kind is not CaseKind.COLLECTION
 
 

@@ -62,7 +62,10 @@ class Problems(Struct, kw_only=True):
     must_close: bool = False  # the issue has listed problems since accelci last closed it
 
     def add(self, run: ScheduledRun) -> None:
-        """Runs may come in any order. One that is older than a part's latest changes nothing there."""
+        """Update the problems from one run.
+
+        Runs may come in any order: one that is older than a part's latest changes nothing in that part.
+        """
         kept = sorted({*self.attempts, run.id}, key=run_order)[-_REMEMBERED_RUNS:]
         attempts = self.attempts | {run.id: run.attempt}
         self.attempts = {run_id: attempts[run_id] for run_id in kept}
@@ -83,7 +86,7 @@ class Problems(Struct, kw_only=True):
                 self._keep(key, again, sorted({*earlier, *parts}))
 
     def _take(self, part: str, run: ScheduledRun) -> bool:
-        """Record the run as the part's latest, unless a later one has had it."""
+        """Record the run as the part's latest, unless a later run has tested that part."""
         is_latest = run_order(run.id) >= run_order(self.latest.get(part, ""))
         if is_latest:
             self.latest[part] = run.id
@@ -94,7 +97,7 @@ class Problems(Struct, kw_only=True):
             self.current[key] = replace(problem, parts=parts)
 
     def _drop_unscheduled(self, plan: Plan) -> None:
-        """No run will ever clear what the config no longer schedules."""
+        """Drop the problems of parts that the config no longer schedules, since no run would clear them."""
         valid = {
             _part(job.series, suite) for job in plan.jobs for suite in plan.scheduled.get(job.target, ())
         }

@@ -32,7 +32,10 @@ def target_context(name: str, target: str) -> str:
 
 
 def gate_status(report: Report, name: str, is_running: bool, run_url: str) -> CommitStatus:
-    """A status with the gate job's name. Where a required name has a check and a status, both must pass."""
+    """Return a commit status with the gate job's name.
+
+    Where a required name has both a check and a status, GitHub needs both to pass.
+    """
     status = JobStatus.RUNNING if is_running else report.status
     state = _STATES.get(status, "failure")
     if state == "success" and report.plan and report.plan.draft:
@@ -48,9 +51,9 @@ def gate_status(report: Report, name: str, is_running: bool, run_url: str) -> Co
 
 
 def statuses(report: Report, name: str, run_url: Callable[[str], str]) -> Iterator[tuple[CommitStatus, bool]]:
-    """One per target, and whether it is only worth posting to replace an earlier one."""
+    """Yield a commit status per target, and whether it is only worth posting to replace an earlier one."""
     event = report.plan.event if report.plan else None
-    # Another event may test less of the same commit, and must not answer for its pull request.
+    # Another event may test less of the same commit, so its status must not replace the pull request's.
     part = f", {one_line(report.plan.part, 64)}" if report.plan and report.plan.part else ""
     suffix = "" if event in (None, "pull-request", "merge-queue") else f" ({event}{part})"
     for rows in list(report.by_target().values())[:MAX_JOBS]:
@@ -73,7 +76,10 @@ def statuses(report: Report, name: str, run_url: Callable[[str], str]) -> Iterat
 
 
 def annotations(triage: Triage) -> Iterator[str]:
-    """One per cause, at its failing line. What the change broke is an error; the rest are warnings."""
+    """Yield an annotation per cause, at its failing line.
+
+    What the change broke is an error; the rest are warnings.
+    """
     located = [(cause, True) for cause in triage.new if cause.hits[0].job.required]
     others = [cause for cause in triage.new if not cause.hits[0].job.required] + triage.old
     for cause, blocking in located[:_MAX_ANNOTATIONS] + [

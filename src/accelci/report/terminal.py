@@ -178,7 +178,10 @@ class Terminal:
             self._write("")
 
     def _log_progress(self, finished: int, known: int, running: list[str]) -> None:
-        """A log has no line that updates, so it gets one for each tenth of the tests, and every 30 s."""
+        """Print a line of progress.
+
+        A log cannot update a line, so it gets one per tenth of the tests, and every 30 s.
+        """
         self._tenths, self._next_progress = finished * 10 // known, time.monotonic() + _PROGRESS_SECONDS
         if not self._live:
             now = f"; running {one_line(', '.join(running))[:200]}" * bool(running)
@@ -213,7 +216,7 @@ class Terminal:
             self._say(command_hint("reproduce", command))
 
     def _output(self, case: Case, attempt: Attempt) -> None:
-        """Of the ranks that failed. What the others printed is mostly their answer to that."""
+        """Print the output of the ranks that failed. What the others printed mostly follows from that."""
         blamed = {rank for failure in case.failures for rank in failure.ranks}
         for part in attempt.output:
             if attempt.world_size > 1 and blamed and part.rank not in blamed:

@@ -1,4 +1,7 @@
-"""The last lines of a run, which say what failed and how to go on without the lines before them. Pure."""
+"""The last lines of a run.
+
+They say what failed and what to do next, even to someone who reads no others. Pure.
+"""
 
 import heapq
 from collections import Counter
@@ -51,7 +54,10 @@ def needs_attention(case: Case) -> bool:
 
 
 def summary_lines(result: JobResult, locations: Locations, verbose: bool) -> Iterator[str]:
-    """`locations.out` is empty for results that this command has not just written."""
+    """Yield the summary's lines.
+
+    `locations.out` is empty for results that this command has not just written.
+    """
     yield from _artifacts(result, locations.out)
     if not verbose:
         yield from _slowest(result)

@@ -11,7 +11,7 @@ _NAME_THEIR_RANKS = (FailureKind.TIMEOUT, FailureKind.MISMATCH, FailureKind.DEAD
 
 
 def printable(text: str) -> str:
-    """Without what could steer a terminal, and without what XML cannot hold."""
+    """Remove terminal escape sequences, and replace the characters that XML cannot hold."""
     text = _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
     return _UNPRINTABLE.sub("\ufffd", text)
 

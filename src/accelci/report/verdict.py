@@ -99,7 +99,10 @@ class Report(Struct, kw_only=True):
 
 
 def assess(evidence: Evidence, running: Mapping[str, int] | None = None) -> Report:
-    """`running` gives the current attempt of each run that is still in progress."""
+    """Judge the evidence against its plans.
+
+    `running` gives the current attempt of each run that is still in progress.
+    """
     return _Assessor(evidence, running or {}).report()
 
 
@@ -109,7 +112,7 @@ class _Assessor:
     def __init__(self, evidence: Evidence, running: Mapping[str, int]) -> None:
         self._evidence = evidence
         self._running = running
-        # By job, and whether they are emulated: the one kind never answers for the other.
+        # By job, and whether they are emulated: emulated and hardware results never count for each other.
         self._results: dict[tuple[str, bool], list[JobResult]] = defaultdict(list)
         self._set_aside: list[str] = []
         for result in evidence.results:
@@ -315,7 +318,11 @@ def _other_commit(results: list[JobResult], job: Job, plan: Plan) -> str:
 
 
 def _answers(result: JobResult, job: Job, plan: Plan) -> bool:
-    """A result that is older than the plan was run under other decisions, such as another split of tests."""
+    """Whether a result counts for this job of the plan.
+
+    One that is older than the plan does not, since it was run under other decisions, such as another split of
+    tests.
+    """
     if not is_of_commit(result, plan) or not _is_of_config(result, plan):
         return False
     if plan.derived:
@@ -327,7 +334,10 @@ def _answers(result: JobResult, job: Job, plan: Plan) -> bool:
 
 
 def _unaccounted(results: list[JobResult]) -> str:
-    """A job that was cut short lacks results too, and its reason is then the plainer one."""
+    """Name the suites whose results do not add up to what was collected.
+
+    A job that was cut short is left out, since that is the plainer reason for its missing results.
+    """
     ended = (r for r in results if r.finished and Outcome.CANCELLED not in r.counts())
     suites = ", ".join(dict.fromkeys(suite for result in ended for suite in result.unaccounted_suites()))
     return suites and f"the results of {suites} do not add up to what was collected. See the job's log"

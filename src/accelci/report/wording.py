@@ -142,7 +142,7 @@ def faults(report: Report, fatal: bool) -> list[str]:
 
 
 def where(hit: Hit) -> str:
-    """Such as "npu, rank 1 of 2"."""
+    """Name a failure's job and ranks, such as "npu, rank 1 of 2"."""
     case, ranks = hit.case, hit.failure.ranks
     size = case.attempts[-1].world_size if case.attempts else 0
     if len(ranks) == size > 1:

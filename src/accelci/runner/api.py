@@ -95,7 +95,7 @@ class Api:
 
     @contextmanager
     def client(self) -> Iterator[Client]:
-        """A new one for each task, since a client's retry budget is for its whole life."""
+        """Yield a new client. Each task gets its own, since a client's retry budget is for its whole life."""
         try:
             yield self._client(self._installation_token() if self._app_id else self.secret)
         except ApiError as error:
@@ -122,14 +122,17 @@ class Api:
             return list(client.items(self._runners, Registration, "runners"))
 
     def register(self, name: str, labels: Sequence[str], group_id: int) -> tuple[Registration, str]:
-        """The new runner, and the configuration with which it takes one job."""
+        """Register a runner. Returns it, and the configuration with which it takes one job."""
         body = {"name": name, "labels": list(labels), "runner_group_id": group_id}
         with self._managing() as client:
             made = client.post(f"{self._runners}/generate-jitconfig", body, _Registered, repeatable=False)
         return made.runner, made.encoded_jit_config
 
     def remove(self, registration: Registration) -> Removal:
-        """GitHub refuses while a job runs, so no job is lost between our asking and our stopping."""
+        """Remove a runner's registration.
+
+        GitHub refuses while a job runs, so no job is lost between this call and stopping the runner.
+        """
         with self.client() as client:
             try:
                 client.send("DELETE", f"{self._runners}/{registration.id}")
@@ -206,5 +209,8 @@ class Api:
 
 
 def is_refusal(error: ApiError) -> bool:
-    """GitHub answers 404 for what a credential may not see, and 403 also when it is only busy."""
+    """Whether an error means that the credential lacks permission.
+
+    GitHub answers 404 for what a credential may not see, and 403 also for a rate limit.
+    """
     return error.status in (403, 404) and "rate limit" not in error.cause.lower()

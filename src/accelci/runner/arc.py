@@ -37,7 +37,10 @@ class Cluster(NamedTuple):
 
 
 def files(config: Config, names: Sequence[str], cluster: Cluster) -> dict[str, bytes]:
-    """Each target's values, by the name of its Helm release. With no names: all that are not hosted."""
+    """Return each target's Helm values, by the name of its release.
+
+    With no names, all that are not hosted.
+    """
     for name in names:
         if name not in config.targets:
             raise UsageError(f"There is no target '{name}'.", suggest(name, config.targets))

@@ -162,7 +162,10 @@ class Containers:
         )
 
     def _attach(self, container: Container, *streams: str) -> socket.socket:
-        """A plain blocking socket, which the SDK's objects no longer keep open."""
+        """Attach to a container's streams.
+
+        Returns a plain blocking socket, with the SDK's own objects closed.
+        """
         stream = cast(Any, container).attach_socket(params=dict.fromkeys(("stream", *streams), 1))
         ours = socket.fromfd(stream.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
         ours.setblocking(True)

@@ -15,7 +15,7 @@ _ARCHITECTURES = {"x86_64": "x64", "aarch64": "arm64"}
 
 
 def architecture() -> str:
-    """As GitHub names it."""
+    """Return this host's CPU architecture, as GitHub names it."""
     return _ARCHITECTURES.get(platform.machine(), platform.machine())
 
 

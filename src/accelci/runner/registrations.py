@@ -54,7 +54,7 @@ class Registrations:
             self.maybe_stale = True
 
     async def remove_stale(self) -> None:
-        """Remove the registrations that nothing uses, if there may be any."""
+        """Remove this service's registrations that no slot uses, unless it is known that there are none."""
         if not self.maybe_stale:
             return
         self.maybe_stale, clean = False, False

@@ -1,4 +1,4 @@
-"""One runner's throw-away surroundings, and the interface of whatever makes them."""
+"""The throw-away sandbox that one runner runs in, and the interface of whatever makes sandboxes."""
 
 import contextlib
 import subprocess
@@ -76,15 +76,15 @@ class Sandboxes(Protocol):
     """What makes sandboxes and cleans up after them: containers, or a user on the host."""
 
     def check(self, credential: str) -> None:
-        """Raises unless jobs would be kept from the credential. Changes nothing."""
+        """Raise if jobs could read the credential. Changes nothing."""
 
     def provide(self, say: Callable[[str], None]) -> None:
-        """Gets what sandboxes are made from, if the host lacks it. Call before each `start`."""
+        """Fetch what sandboxes are made from, if the host lacks it. Call before each `start`."""
 
     def prepare(self, say: Callable[[str], None]) -> None:
-        """Does as `provide`, and proves that one starts."""
+        """Do as `provide`, and check that a sandbox starts."""
 
     def start(self, name: str, program: Path, lease: Lease) -> Sandbox: ...
 
     def sweep(self) -> None:
-        """Removes what an earlier life of this service left."""
+        """Remove what an earlier run of this service left behind."""

@@ -100,7 +100,7 @@ class Service:
         self._changed.set()
 
     async def _prepare(self) -> None:
-        """Remove what an earlier life left, get the image and the runner program, and try the image."""
+        """Remove what an earlier run left, get the image and the runner program, and try the image."""
         stop, sandboxes = self._stop, self._sandboxes
         await stop.wait_for(in_thread(sandboxes.sweep), "the Docker engine")
         await self._shared.provide_image()

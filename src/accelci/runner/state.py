@@ -52,7 +52,7 @@ class StateDirectory:
         self._known_identity = ""
 
     def claim(self) -> IO[bytes]:
-        """Makes the folder this process's own until the returned file closes."""
+        """Lock the folder for this process, until the returned file closes."""
         self.directory.mkdir(parents=True, exist_ok=True)
         lock = self._lock.open("ab")
         for _ in range(_CLAIM_TRIES):
@@ -69,7 +69,10 @@ class StateDirectory:
 
     @property
     def identity(self) -> str:
-        """Marks this service's runners and containers. Host names are not unique enough for that."""
+        """Return the id that marks this service's runners and containers.
+
+        Host names are not unique enough for that.
+        """
         if not self._known_identity and self._identity.exists():
             self._known_identity = self._identity.read_text()
         return self._known_identity
@@ -86,7 +89,7 @@ class StateDirectory:
         write_atomically(self._status, msgspec.json.encode(status))
 
     def remove(self) -> None:
-        """Only our own files: the owner may have named a folder that holds others."""
+        """Remove the service's own files only, since the owner may have named a folder that holds others."""
         for folder in (self.programs, self.jobs):
             shutil.rmtree(folder, ignore_errors=True)
         for file in (self._lock, self._status, self._identity):
@@ -95,7 +98,7 @@ class StateDirectory:
             self.directory.rmdir()
 
     def read(self) -> ServiceStatus | None:
-        """None unless a service is running and has finished starting."""
+        """Return the service's status; None unless it is running and has finished starting."""
         try:
             with self._lock.open("rb") as lock:
                 if _try_lock(lock, fcntl.LOCK_SH):

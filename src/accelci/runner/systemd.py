@@ -78,7 +78,7 @@ def installed() -> list[str]:
 
 
 def state_dirs() -> dict[str, Path]:
-    """Of the installed services, and of those that this user has served by hand."""
+    """Return the folders of the installed services, and of those that this user has started by hand."""
     by_hand = {path.name: path for path in sorted(default_state_dir("").glob("*"))}
     if os.geteuid() != 0:  # only root can read the settings
         return by_hand | {name: ROOT / STATE_ROOT / name for name in installed()}
@@ -109,7 +109,10 @@ class Installation:
         return read_settings(self._settings_file)
 
     def install(self, setup: "Setup") -> list[Change]:
-        """Checks all that can be checked without a change."""
+        """List the changes that install the service.
+
+        First check all that can be checked without making a change.
+        """
         from accelci.runner import program  # `status` starts sooner without requests
         from accelci.runner.setup import check_github
 

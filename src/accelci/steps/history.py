@@ -30,7 +30,7 @@ class History(Struct, kw_only=True):
         return {row.job.target: row.job.suites for row in self.rows if _is_red(row)}
 
     def rows_to_keep(self, plan: Plan) -> dict[str, Row]:
-        """By job, the earlier rows that hold all that the plan asks of it, red or green."""
+        """Return, by job, the earlier rows that cover all that the plan asks of it, passed or failed."""
         series = defaultdict(list)
         for job in plan.jobs:
             if job.state in (JobState.RUN, JobState.OFFLINE) and plan.covers(job.required):
@@ -74,7 +74,10 @@ def read_history(
 
 
 def _is_red(row: Row) -> bool:
-    """A job that was cancelled before any failure is not. Nor does it clear an earlier failure."""
+    """Whether a row shows a failure.
+
+    A job that was cancelled before any failure does not, but nor does it clear an earlier failure.
+    """
     if row.results and all(result.finished for result in row.results):
         return bool(row.status.exit_code)
     return row.job.failed_before or not FAILING.isdisjoint(row.counts())

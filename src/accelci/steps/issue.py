@@ -72,7 +72,10 @@ class IssueKeeper:
         return None
 
     def _find(self, number: int) -> ListedIssue | None:
-        """Anyone can paste the marker, so the author must match. The number stands in for a lost one."""
+        """Find our issue, by its marker or by its stored number if the marker was removed.
+
+        Anyone can paste the marker, so the author must match.
+        """
         issues = issues_by(self._client, self._author)
         return next((i for i in issues if i.number == number or self._text.is_marked(i.body or "")), None)
 

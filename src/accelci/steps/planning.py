@@ -1,4 +1,4 @@
-"""Finds out what a plan depends on. Whatever cannot be found out makes more run, never less."""
+"""Gathers the facts that a plan depends on. When one cannot be found out, more jobs run, never fewer."""
 
 import contextlib
 import hashlib
@@ -108,7 +108,10 @@ class Planner:
 
     @cached_property
     def _pull(self) -> PullRequest | None:
-        """As it is now. A re-run has the old event, and a label that GITHUB_TOKEN sets fires none."""
+        """Return the pull request as it is now.
+
+        The event may be stale: a re-run has the old one, and a label that GITHUB_TOKEN sets fires none.
+        """
         if self._client and self._plan.pull:
             with self._or_note("The labels are those of the event"):
                 return self._client.get(f"pulls/{self._plan.pull}", PullRequest)
@@ -173,7 +176,10 @@ class Planner:
                 self.timings = baseline.timings if baseline else self.timings
 
     def keep_earlier_results(self) -> list[JobResult]:
-        """Some events start a run for a commit that has had one. Its results stand, red or green."""
+        """Keep an earlier run's results for this commit, passed or failed, in place of running again.
+
+        Some events start a run for a commit that has already had one.
+        """
         rows = self._rows_to_keep()
         for job in self._plan.jobs:
             if job.id in rows:
@@ -188,7 +194,10 @@ class Planner:
         return self._history.rows_to_keep(self._plan)
 
     def cache_facts(self) -> CacheFacts:
-        """An outsider's code must not fill a cache, and no later run could read the merge queue's."""
+        """Gather what pip's cache keys depend on, and whether jobs may save a cache.
+
+        An outsider's code must not fill one, and no later run could read the merge queue's.
+        """
         return CacheFacts(
             dependencies=git("ls-files", "--stage", "--", *DEPENDENCY_FILES) or "",
             month=time.strftime("%Y-%m", time.gmtime()),
@@ -225,7 +234,10 @@ class Planner:
             )
 
     def _failed_in_unread_runs(self) -> list[str]:
-        """Targets with a red status from a run whose results are gone, as a re-run's own are."""
+        """List the targets with a failed status from a run whose results are gone.
+
+        A re-run's earlier results are gone in this way.
+        """
         return [
             name
             for name in self._config.targets
@@ -277,7 +289,11 @@ class Planner:
         return supposed or (self._context.input(name) if self._plan.event == "manual" else "")
 
     def _is_draft(self) -> bool:
-        """Work is left out of a draft only where its green gate cannot pass for the required check."""
+        """Whether to plan for a draft, which may leave work out.
+
+        That is allowed only if the draft's gate has another name, so that it cannot satisfy the required
+        check.
+        """
         if not (self._pull and self._pull.draft) or all(when.drafts for when in conditions(self._config)):
             return False
         if os.environ.get(DRAFT_GATE) != "true":

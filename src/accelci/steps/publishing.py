@@ -38,7 +38,7 @@ class Publisher:
         self._warn = warn
 
     def publish(self, own: Evidence, running: dict[str, int]) -> None:
-        """From inside the run that `own` comes from."""
+        """Post the comment and the statuses, from inside the run that `own` comes from."""
         context = self._context
         head, pull = context.head, context.event.pull_request
         if not (pull and context.pull_number):
@@ -60,7 +60,7 @@ class Publisher:
             self._post(report, collector, context.pull_number, head, create=True)
 
     def follow(self, run: Run) -> None:
-        """From a `workflow_run` job, for a run that may be a fork's."""
+        """Post the comment and the statuses from a `workflow_run` job, for a run that may be a fork's."""
         with self._or_warn("The pull request was not found"):
             for pull in _pulls_of(self._client, run):
                 # GitHub mails a new comment but not an edit, so the first one should hold a verdict.
@@ -122,7 +122,10 @@ def _is_for(pull: PullRequest, plan: Plan) -> bool:
 
 
 def _pulls_of(client: Client, run: Run) -> list[PullRequest]:
-    """GitHub lists no pull request for a fork's run, and an artifact's word for it cannot be trusted."""
+    """Find a run's open pull requests by its branch.
+
+    GitHub lists none for a fork's run, and a number in an artifact cannot be trusted.
+    """
     head = Head.of_run(run)
     if not head.repository:
         return []

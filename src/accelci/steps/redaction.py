@@ -1,4 +1,7 @@
-"""GitHub hides secrets in a job's log, but not in its artifacts, nor in a comment that is made from them."""
+"""Removes secrets from a job's results.
+
+GitHub hides them in a job's log, but not in its artifacts, nor in a comment that is made from those.
+"""
 
 import html
 import json
@@ -42,7 +45,10 @@ def _spellings(secret: str) -> list[str]:
 
 
 def _hide_in_names(folder: Path, pattern: re.Pattern[str]) -> None:
-    """Rename the deepest first. GitHub refuses `*` in a file's name."""
+    """Hide secrets in the names of files and folders, the deepest first.
+
+    GitHub refuses `*` in a file's name.
+    """
     for path in sorted(folder.rglob("*"), reverse=True):
         if (name := pattern.sub("___", path.name)) != path.name:
             while path.with_name(name).exists():

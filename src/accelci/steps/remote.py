@@ -64,7 +64,7 @@ def scheduled_runs(client: "Client", names: Names) -> list[Run]:
 
 
 def list_runs(client: "Client", names: Names, head: Head) -> dict[str, list[Run]]:
-    """This config's `pull_request` runs for a commit, by workflow file, the latest first."""
+    """List this config's `pull_request` runs for a commit, by workflow file, the latest first."""
     listed = client.items("actions/runs", Run, "workflow_runs", head_sha=head.sha, event="pull_request")
     runs: dict[str, list[Run]] = {}
     for run in sorted(itertools.islice(listed, 1000), key=lambda run: -run.id):
@@ -120,7 +120,10 @@ class Collector:
     def commit(
         self, head: Head, is_wanted: Callable[[Plan], bool], *, own_run: str = "", skip_own: bool = False
     ) -> Evidence:
-        """Each workflow's latest run with a wanted plan. The caller has `own_run`'s, or is planning it."""
+        """Fetch the evidence of each workflow's latest run that has a wanted plan.
+
+        It leaves out that of `own_run`, which the caller has or is planning.
+        """
         evidence = Evidence()
         for path, runs in list_runs(self._client, self._names, head).items():
             has_gate = path == self._names.workflow()
@@ -146,7 +149,10 @@ class Collector:
         return evidence
 
     def run(self, run: Run) -> Evidence:
-        """A report packs its run's results into one artifact, so that 256 jobs cost two requests."""
+        """Fetch one run's evidence.
+
+        A report packs its run's results into one artifact, so that 256 jobs cost two requests.
+        """
         merged = self._names.merged_artifact(run.run_attempt)
         evidence = Evidence()
         for artifact in itertools.islice(self._artifacts(run, name=merged), 1):
@@ -215,5 +221,8 @@ def _is_whole(evidence: Evidence) -> bool:
 
 
 def _has_ended(target: str, evidence: Evidence) -> bool:
-    """Until a target has ended, a failed step may still replace results that a report has packed."""
+    """Whether a target has ended.
+
+    Until then, a failed step may still replace results that a report has packed.
+    """
     return any(ending.target in ("", target) for ending in evidence.endings)

@@ -36,7 +36,10 @@ class OwnRun(Struct):
     running: dict[str, int]
 
     def assess(self) -> Report:
-        """A workflow for optional targets speaks only of them. The comment has the whole picture."""
+        """Judge this run's evidence.
+
+        A workflow for optional targets is judged on those alone, and only the comment covers all targets.
+        """
         evidence = self.evidence
         if evidence.is_optional:
             evidence = replace(evidence, plans=list(map(_optional_part, evidence.plans)))
@@ -51,7 +54,10 @@ def _optional_part(plan: Plan) -> Plan:
 def read_own_run(
     places: Sequence[Path], context: Context, names: Names, *, needs: str, target: str, derive: bool
 ) -> OwnRun:
-    """`needs` is GitHub's account of the jobs before this one. `target` is the optional one that ended."""
+    """Read the evidence that this job was given.
+
+    `needs` is GitHub's account of the jobs before this one. `target` is the optional one that ended.
+    """
     evidence, folders, empty = evidence_files.load(places)
     earlier_jobs = _parse(needs)
     # A config that was named must be there. Only the default one may be absent.
@@ -81,7 +87,10 @@ def read_own_run(
 
 
 def _with_runs_by_hand(plan: Plan, results: list[JobResult]) -> list[Job]:
-    """A run by hand has no axes or shards. It is held to its whole target, unless each job has reported."""
+    """Return the plan's jobs, with one job in place of those of a target that was run by hand.
+
+    Such a run has no axes or shards, so it must cover its whole target, unless each job has reported.
+    """
     reported = {result.job for result in results if is_of_commit(result, plan)}
     by_hand = reported & {job.target for job in plan.jobs if job.id not in reported}
     jobs = (

@@ -47,7 +47,10 @@ class RunJob(Struct):
 
 
 def parse_command(body: str) -> Command | None:
-    """Only the first line counts, so that a quoted or explained command does nothing."""
+    """Parse a comment's first line as a command.
+
+    Other lines do not count, so a quoted command does nothing.
+    """
     words = body.strip().partition("\n")[0].lower().replace(",", " ").split()
     return Command("".join(words[1:2]), words[2:]) if words[:1] == ["/accelci"] else None
 
@@ -134,7 +137,10 @@ class Responder:
         return self._is_fork(head) and record_switches(self._client, head.sha, self._names.name, off)
 
     def _have_followed(self, run: Run) -> None:
-        """A fork's run cannot write the comment, and what GITHUB_TOKEN starts fires no `workflow_run`."""
+        """Start the comment workflow for a run.
+
+        A fork's run cannot write the comment, and a run that GITHUB_TOKEN starts fires no `workflow_run`.
+        """
         inputs = {
             "run": str(run.id),
             "repository": str(run.head_repository.id if run.head_repository else ""),
@@ -161,7 +167,7 @@ class Responder:
         return concerned
 
     def _stop(self, run: Run) -> None:
-        """Only a run that has ended can be run again."""
+        """Cancel a run and wait for its end, since only a run that has ended can be run again."""
         if run.status == "completed":
             return
         try:

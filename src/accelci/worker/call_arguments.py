@@ -1,4 +1,4 @@
-"""Reads from the arguments of torch's c10d operators what the ranks must agree on."""
+"""Reads, from the arguments of torch's c10d operators, the values that all ranks must agree on."""
 
 from __future__ import annotations
 

@@ -81,7 +81,7 @@ class _Log:
                 self._mark_damaged()
 
     def _mark_damaged(self) -> None:
-        """Tell the supervisor that this log is not whole, in a way that needs no free space."""
+        """Tell the supervisor that this log is incomplete, in a way that needs no free disk space."""
         with contextlib.suppress(OSError):  # the folder is gone, and the supervisor's view with it
             os.rename(self._path, f"{self._path}{DAMAGED}")  # noqa: PTH104
 
@@ -155,7 +155,7 @@ def _announce_group(log: _Log, arguments: dict[str, Any]) -> Call | None:
 
 
 def _address(store: Any) -> str:
-    """Return what the ranks of one default group have in common, without using the store."""
+    """Return an address that all ranks of one default group share, without calling the store."""
     while hasattr(store, "underlying_store"):
         store = store.underlying_store
     if hasattr(store, "port"):
@@ -214,7 +214,10 @@ def _log_waits(work_class: Any) -> Any:
 
 
 def _log_futures(work_class: Any, future_class: Any) -> tuple[Any, Any]:
-    """A wait for a call's future is a wait for the call. The coalesced collectives return only that."""
+    """Log each wait for a call's future as a wait for that call.
+
+    Coalesced collectives return only a future.
+    """
     unwatched_get_future, unwatched_wait = work_class.get_future, future_class.wait
 
     def get_future(self: Any) -> Any:
@@ -233,7 +236,11 @@ def _log_futures(work_class: Any, future_class: Any) -> tuple[Any, Any]:
 
 
 def _log_joins() -> Any:
-    """A thread that joins a blocked one is blocked too. Its stack shows neither which, nor for how long."""
+    """Log each `Thread.join` that has no time-out.
+
+    A thread that joins a blocked one is blocked too, and its stack shows neither which thread it joins nor
+    for how long.
+    """
     unwatched_join = threading.Thread.join
 
     @functools.wraps(unwatched_join)
@@ -247,7 +254,7 @@ def _log_joins() -> Any:
 
 
 def _hide_from_dynamo(eval_frame: Any, code: object) -> None:
-    """torch.compile would otherwise trace our functions when compiled code falls back to Python."""
+    """Keep torch.compile from tracing our functions when compiled code falls back to Python."""
     if hasattr(eval_frame, "set_code_exec_strategy"):
         skip = eval_frame._FrameAction.SKIP
         eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, skip))

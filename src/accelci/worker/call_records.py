@@ -80,6 +80,9 @@ class CallRefused(Record):
 
 @dataclass
 class TrackLost(Record):
-    """Two threads raced to issue their calls on this group. Group 0 ends the log."""
+    """The order of this group's calls is unknown, since two threads raced to issue them.
+
+    With group 0, the whole log ends here.
+    """
 
     group: int

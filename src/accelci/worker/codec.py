@@ -1,4 +1,4 @@
-"""Puts messages on the wire: one line each, as a checksum and a JSON object.
+"""Encodes and decodes messages. Each is one line, with a checksum and a JSON object.
 
 The checksum runs over all lines so far, so the reader notices a line that is damaged, lost or repeated.
 """

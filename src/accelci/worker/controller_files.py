@@ -9,7 +9,7 @@ from typing import Any
 POLL_SECONDS = 0.02
 # From each worker, to it, and from it as it ends. The name of its process comes before the dot.
 REQUEST, ANSWER, OUTPUT = "request", "answer", "output"
-# From the supervisor: the number of results once there are no more, and that the controller has exited.
+# From the supervisor: the final number of results, and a sign that the controller has exited.
 FINISH, GONE = "all.finish", "all.gone"
 # From the controller, before its first answer: the variables that it has changed.
 VARIABLES = "all.variables"

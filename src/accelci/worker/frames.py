@@ -1,4 +1,4 @@
-"""Tells the user's code from the machinery around it."""
+"""Tells the user's code apart from that of Python, torch, pytest and accelci."""
 
 import functools
 import re

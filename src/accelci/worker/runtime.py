@@ -20,7 +20,7 @@ _own_gloo: list[int] = []
 
 
 class HostFault(Exception):
-    """A device check failed. The supervisor's preflight words the remedy."""
+    """A device check failed. The supervisor's preflight adds the advice."""
 
     def __init__(self, step: Step, detail: str) -> None:
         super().__init__(detail[:1000])
@@ -54,7 +54,10 @@ def device_count(stack: Stack) -> int:
 
 
 def _drivers_count(stack: Stack, default: int) -> int:
-    """Ask the extension's native code, since its `device_count` reads the mask anew at each call."""
+    """Return the driver's own count of devices, from the extension's native code.
+
+    The extension's `device_count` only reads the mask again at each call.
+    """
     native, _, function = stack.drivers_count.partition(".")
     count = getattr(getattr(sys.modules.get(stack.extension), native, None), function, None)
     return int(count()) if count else default
@@ -112,7 +115,10 @@ def collective_name(stack: Stack) -> str:
 def join_group(
     stack: Stack, store_path: str, rank: int, size: int, timeout: float, on_devices: bool = True
 ) -> None:
-    """Without `on_devices`, the group serves only CPU tensors, and a torch that lacks gloo gets none."""
+    """Set up the default process group.
+
+    Without `on_devices`, the group serves only CPU tensors, and a torch that lacks gloo gets none.
+    """
     with _step(Step.COLLECTIVE):
         distributed = load_torch(stack).distributed
         if not on_devices and not (distributed.is_available() and distributed.is_gloo_available()):

@@ -1,4 +1,7 @@
-"""Writes a workflow as the first release did. Those have no checksum, so only this can show an edit."""
+"""Renders a workflow as the first release did.
+
+Those have no checksum, so only a comparison can show an edit.
+"""
 
 import zlib
 

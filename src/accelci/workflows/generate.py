@@ -21,7 +21,7 @@ _ACTION = re.compile(r"[\w.-]+/[\w./-]+@[\w./+-]+|(\./|\$/[\w.-])[\w./-]*", re.A
 
 
 def render(config: Config, names: Names, action: str, reusable: bool = False) -> dict[Path, str | None]:
-    """Each workflow's text; None for one that this config no longer needs."""
+    """Return each workflow's text, or None for one that this config no longer needs."""
     if not _ACTION.fullmatch(action):
         raise UsageError(
             f"'{action}' does not name an action.", "Write OWNER/REPO@REF, or $/. for this repository."
@@ -47,7 +47,10 @@ def kinds(reusable: bool) -> list[str]:
 
 
 def changes(workflows: dict[Path, str | None], names: Names, force: bool) -> dict[Path, str | None]:
-    """Those that differ from the files. Someone else's file is never replaced unasked, or removed."""
+    """Return the workflows that differ from their files.
+
+    A file that `init` did not write from this config is never removed, and is replaced only with `force`.
+    """
     changed = {}
     for path, text in workflows.items():
         stamp = read_stamp(path)

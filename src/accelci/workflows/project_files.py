@@ -1,4 +1,4 @@
-"""Reads from a repository's packaging files which Python it needs, and how pip installs its tests' needs."""
+"""Reads a repository's packaging files for its Python version, and for how to install what tests need."""
 
 import operator
 import re
@@ -57,7 +57,10 @@ def install_command() -> str:
 
 
 def is_package() -> bool:
-    """A pyproject.toml may hold nothing but the settings of tools, or an application's dependencies."""
+    """Whether pip can install the repository.
+
+    A pyproject.toml may hold nothing but the settings of tools, or an application's dependencies.
+    """
     declared = _lookup("build-system") or _lookup("project") or _lookup("tool", "poetry")
     is_application = False in (_lookup("tool", "uv", "package"), _lookup("tool", "poetry", "package-mode"))
     return Path("setup.py").is_file() or (bool(declared) and not is_application)

@@ -1,4 +1,7 @@
-"""Which copy of the action the workflows use. Never a guess: whoever owns that name gets their token."""
+"""Finds which copy of the action the workflows use.
+
+It never guesses, since whoever owns the repository with that name gets the workflows' token.
+"""
 
 import json
 import re
@@ -42,7 +45,7 @@ def _installed_from(direct_url: str) -> str | None:
 
 
 def _pushed(clone: Path, revision: str) -> tuple[str, str]:
-    """A clone's origin and its commit, if the origin has that commit."""
+    """Return a clone's origin and its commit, if the origin has that commit."""
 
     def ask(*arguments: str) -> str:
         return (git("--git-dir", str(clone / ".git"), *arguments) or "").strip()

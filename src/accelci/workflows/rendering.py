@@ -44,7 +44,7 @@ def _environment(folder: str) -> jinja2.Environment:
 
 
 def _yaml(value: str | list[str]) -> str:
-    """JSON is YAML. Plain words need no quotes, unless YAML would read them as something else."""
+    """Write a value as YAML. It is quoted as JSON, unless it is a plain word that YAML reads as text."""
     if isinstance(value, list):
         return f"[{', '.join(map(_yaml, value))}]"
     if "${{" in value:

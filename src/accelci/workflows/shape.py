@@ -71,7 +71,10 @@ class Shape(Struct, kw_only=True):
 
 
 def _own_jobs(config: Config) -> dict[str, Steps]:
-    """A matrix has one set of permissions, so the required targets share a job only while none has steps."""
+    """Return the targets that get a workflow job of their own, with their steps.
+
+    A matrix has one set of permissions, so the required targets share a job only while none has steps.
+    """
     apart = any(target.required and target.steps not in (None, Steps()) for target in config.targets.values())
     return {name: config.steps_of(t) for name, t in config.targets.items() if apart or not t.required}
 

@@ -63,7 +63,10 @@ def _entry(step_id: str, step: Step) -> dict[str, Any]:
 
 
 def _title(step: Step) -> str:
-    """Expressions are left out, since the title goes into the comment and one may give a secret."""
+    """Return a step's title.
+
+    Expressions are left out, since the title goes into the comment and one may give a secret.
+    """
     for text in (step.name, step.id, (step.uses or "").partition("@")[0], step.run):
         visible = "".join(char for char in text or "" if char.isprintable() or char.isspace())
         if lines := re.sub(r"\$\{\{.*?(\}\}|\Z)", "...", visible, flags=re.DOTALL).strip().splitlines():

@@ -1,4 +1,4 @@
-"""Decides whether the ranks' calls show a fault. In doubt they do not: a false alarm is worse."""
+"""Decides whether the ranks' calls show a fault. A doubtful case is none, since a false alarm is worse."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -28,7 +28,10 @@ _LISTENER = "_event_listener"  # of torch's MultiProcessTestCase
 
 
 def passed_in_silence(world: World, mismatch: Mismatch) -> bool:
-    """Whether the library let a mismatch pass, so that a test which ended well cannot have expected it."""
+    """Whether the library ran mismatched calls without an error.
+
+    A test that passed then cannot have been expecting the mismatch.
+    """
     if len(mismatch.calls) > 1 and all(each.has_returned for each in mismatch.calls):
         return True
     waited_for = [wait.issued for process in world.processes.values() for wait in process.waits.values()]
@@ -39,7 +42,7 @@ def passed_in_silence(world: World, mismatch: Mismatch) -> bool:
 
 
 def is_fatal(world: World, mismatch: Mismatch) -> bool:
-    """Whether a mismatch fails its test whatever follows, since it cannot be expecting an error."""
+    """Whether a mismatch fails its test whatever follows, since the test cannot be expecting an error."""
     return not mismatch.group.is_lost and not any(
         _may_time_out(each.call.timeout) or world.processes[each.world_rank].has_exited
         for each in mismatch.calls
@@ -99,7 +102,10 @@ def seems_stuck(world: World, finished: Collection[int]) -> bool:
 def is_idle(
     process: Process, before: ProcessActivity | None, after: ProcessActivity | None, seconds: float
 ) -> bool:
-    """Whether a blocked process has slept between two looks. One that waits for a device may spin."""
+    """Whether a blocked process has slept between two samples of its activity.
+
+    One that waits for a device may spin.
+    """
     calls = blocking_calls(process)
     if process.waits and all(issued.call.on_device for issued in calls):
         return True

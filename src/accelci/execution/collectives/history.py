@@ -82,7 +82,7 @@ class CallHistory:
         return [world for world in self._worlds if world.address not in doubtful]
 
     def mismatches(self) -> Iterator[tuple[World, Mismatch]]:
-        """Yield the mismatches that no earlier test has answered for."""
+        """Yield the mismatches that were not already attributed to an earlier test."""
         for world in self.worlds():
             for group in world.groups.values():
                 if group.mismatch and group not in self._judged:
@@ -98,7 +98,7 @@ class CallHistory:
             process.has_exited = True
 
     def lose(self, log: str) -> None:
-        """Stop judging anything that needs a process's calls, since its log is not whole."""
+        """Stop judging anything that needs a process's calls, since its log is incomplete."""
         process = self._processes.get(log)
         if process and process.world:
             process.world.size += 1  # it now lacks a rank for good

@@ -58,12 +58,15 @@ def difference(first: Issued, second: Issued) -> str:
 
 
 def _operation(call: Call) -> str:
-    """Compiled code issues one tensor's collective in the coalesced form."""
+    """Return a call's name, without `_coalesced` if it has one tensor.
+
+    Compiled code issues that form even then.
+    """
     return call.name.removesuffix("_coalesced") if len(call.sizes) == 1 else call.name
 
 
 def _shares_differ(sender: Issued, receiver: Issued) -> bool:
-    """In an all-to-all each pair of ranks has its own size."""
+    """Whether two ranks of an all-to-all disagree about the size that one sends to the other."""
     return sender.call.sends[receiver.rank :][:1] != receiver.call.receives[sender.rank :][:1]
 
 
@@ -87,7 +90,7 @@ class _Sequence:
 
 
 class _Pool:
-    """The messages to one inbox while a receive from any rank leaves open which of them pair.
+    """The messages to one inbox, while a receive from any rank makes it unknown which send pairs with which.
 
     It owns their counts, which hold whatever the library has chosen, and the calls that have not returned.
     """
@@ -110,7 +113,10 @@ class _Pool:
         return self._surplus.total() == 0 and not any(each.call.name == RECEIVE for each in self.open)
 
     def unmatched(self) -> list[Issued]:
-        """Return as many calls as must lack a partner. A receive from any rank blames the fewest ranks."""
+        """Return as many calls as must lack a partner.
+
+        It prefers a receive from any rank, which blames fewest ranks.
+        """
         surplus = self._surplus.total()
         names = (SEND,) if surplus > 0 else (RECEIVE_ANY, RECEIVE)
         return [each for name in names for each in reversed(self.open) if each.call.name == name][
@@ -118,7 +124,10 @@ class _Pool:
         ]
 
     def differing(self) -> list[Issued]:
-        """Once it is paired, return a send and a receive for which no choice has a partner that fits."""
+        """Return a send and a receive whose contents differ however the pool is paired.
+
+        Call once it is paired.
+        """
         sends = [self._examples[content, True] for content in +self._surplus]
         return sends[:1] + [self._examples[content, False] for content in -self._surplus][:1]
 

@@ -1,4 +1,4 @@
-"""Orders and folds the errors of a gang's ranks, so that the cause comes first. Pure."""
+"""Sorts the errors of a gang's ranks so that the cause comes first, and merges equal ones. Pure."""
 
 import os
 import re
@@ -59,7 +59,10 @@ def last_cause(text: str) -> str:
 
 
 def _summary(error: Error) -> str:
-    """Its first line. numpy leaves that empty, and process pools use it to announce a child's traceback."""
+    """Return an error's first line, and what follows if that line only introduces it.
+
+    numpy starts with an empty line, and process pools use the first to announce a child's traceback.
+    """
     first, *rest = [line.strip() for line in error.message.splitlines() if line.strip()] or [""]
     if not first.endswith(":") or not rest:
         return first

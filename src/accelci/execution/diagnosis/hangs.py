@@ -30,7 +30,7 @@ Stack = tuple[Frame, ...]  # outermost first
 
 
 def parse_dump(dump: str) -> list[Stack]:
-    """faulthandler's text as one stack per thread, the main thread first."""
+    """Parse faulthandler's text into one stack per thread, the main thread first."""
     threads = [
         tuple(
             Frame(_unescape(path), int(line), _unescape(name)) for path, line, name in _FRAME.findall(block)
@@ -133,7 +133,10 @@ def render_frames(frames: Sequence[Frame], workspace: Path) -> list[str]:
 
 
 def explain_hang(processes: Sequence[ProcessStack], seconds: float, ranked: bool, workspace: Path) -> Failure:
-    """`ranked`: accelci started the ranks, rather than the user's launcher."""
+    """Describe where each process of a hung gang is.
+
+    `ranked` says that accelci started the ranks, rather than the user's launcher.
+    """
     located = [(process, _locate(process, workspace)) for process in processes]
     # Shells, launchers and pool workers that only wait for the others would bury the cause.
     telling = [(p, w) for p, w in located if w.own or (ranked and p.is_rank)]

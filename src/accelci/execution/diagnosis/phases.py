@@ -109,7 +109,10 @@ class ShutdownTracker(Tracker):
         self._statuses = (*_CLEAN_STATUSES, _TESTS_FAILED) if has_failures else _CLEAN_STATUSES
 
     def allow_for(self, stuck: set[int], exited: set[int], now: float) -> None:
-        """Note that the last test left the ranks out of step, with these still in it, and those gone."""
+        """Note that the last test left the ranks out of step.
+
+        `stuck` are still in it, and `exited` have gone.
+        """
         self._after_trouble = True
         self._stuck = stuck
         self.finished |= exited

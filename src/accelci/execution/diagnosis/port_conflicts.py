@@ -1,4 +1,4 @@
-"""Recognises failures of accelci's own making: two tests side by side, on a port that both hard-code."""
+"""Recognises failures that accelci caused by running two tests side by side that hard-code the same port."""
 
 import re
 from collections.abc import Mapping

@@ -37,7 +37,7 @@ class MergedOutcome(NamedTuple):
     forbids_retry: bool = False  # by pytest-rerunfailures' filters
 
     def attempt(self, start: float, end: float, devices: Iterable[Device], world_size: int) -> Attempt:
-        """`start` and `end` count from the job's start."""
+        """Build the attempt with this outcome. `start` and `end` count from the job's start."""
         return Attempt(
             outcome=self.outcome,
             start=round(start, 4),
@@ -84,7 +84,7 @@ class Tracker:
 
     @property
     def hung(self) -> bool:
-        """Whether nothing that a rank has said explains the wait. Ask at the deadline."""
+        """Whether the ranks hang, with no report from any that explains the wait. Call at the deadline."""
         return not self.over and not self._errors
 
     @property
@@ -156,6 +156,10 @@ class Tracker:
 
 
 def _death(exited: RankExited) -> Error:
-    """A signal goes first, since peers notice it sooner than we do. An abort often answers a peer's error."""
+    """Describe a rank's exit as an error.
+
+    A death by signal sorts first, since peers notice it sooner than we do. An abort does not, since it often
+    follows from a peer's error.
+    """
     error = death(exited.code, exited.at)
     return replace(error, at=-math.inf) if exited.code < 0 and exited.code != -signal.SIGABRT else error

@@ -51,7 +51,7 @@ def _walk(path: Path, parts: Sequence[str], workspace: Path) -> Iterator[Path]:
 
 
 def files_below(top: Path, hidden: bool) -> Iterator[Path]:
-    """Yield all that is no folder. A link to a folder is yielded, not entered."""
+    """Yield everything below `top` except folders. A link to a folder is yielded, not entered."""
     for folder, subfolders, names in os.walk(top):
         subfolders[:] = [name for name in subfolders if hidden or not name.startswith(".")]
         links = [name for name in subfolders if os.path.islink(Path(folder, name))]  # noqa: PTH114
@@ -63,7 +63,7 @@ def accepted_name(name: str) -> str:
 
 
 def numbered(name: str, number: int) -> str:
-    """Return `name` for the first file that wants it, and such as trace~2.json for the second."""
+    """Return `name` for the first file with that name, and a name such as trace~2.json for the second."""
     path = PurePosixPath(name)
     return name if number == 1 else str(path.with_name(f"{path.stem}~{number}{path.suffix}"))
 

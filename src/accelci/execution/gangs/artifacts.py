@@ -156,7 +156,7 @@ class ArtifactStore:
         return ""
 
     def _copy(self, found: _Found, name: str) -> str:
-        """Returns why it was not copied, if it was not."""
+        """Copy one file. Returns why it was not copied, if it was not."""
         with os.fdopen(os.open(found.path, os.O_RDONLY | os.O_NONBLOCK), "rb") as source:
             # Another suite may be running, and may have changed a link since it was checked.
             if not is_within(Path(f"/proc/self/fd/{source.fileno()}"), found.root):

@@ -66,7 +66,8 @@ class CallLogs:
 
     def read(self) -> bool:
         """Take in what has been written. Returns whether there was anything."""
-        # A record from after this moment may answer one that a log which we have already read will get.
+        # Leave newer records for the next call: one may follow from a record that a log gets just after we
+        # have read it.
         cutoff = Real.monotonic()
         for name in os.listdir(self._folder) if self._folder.is_dir() else ():  # noqa: PTH208 - after each test
             self._open(name)

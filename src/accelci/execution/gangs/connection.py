@@ -89,7 +89,7 @@ class Connection(asyncio.Protocol):
 
 
 class OutputPipe:
-    """A pipe for one rank's output. Unlike a stream, it can be read empty at the end of a test."""
+    """A pipe for one rank's output. Unlike a stream, it can be drained at the end of a test."""
 
     def __init__(self, consume: Callable[[bytes], None]) -> None:
         self._fd, self.far_end = os.pipe()

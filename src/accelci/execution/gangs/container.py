@@ -1,4 +1,4 @@
-"""A job's one container: it has the job's one lease, and the gangs are packed inside it."""
+"""Runs a job in one container, which has the job's only lease. The gangs divide its devices among them."""
 
 import asyncio
 import contextlib
@@ -144,7 +144,10 @@ class Container:
         listener: socket.socket,
         timeout: float,
     ) -> ContainerReady | None:
-        """Wait for its first process. None if the container ends first, or never gets that far."""
+        """Run the container, and wait for its first process to connect.
+
+        Returns None if the container ends first, or never gets that far.
+        """
         output: deque[bytes] = deque(maxlen=5)
         with containers.engine_errors(f"start {self._request.image}"):
             self._create(devices, entrypoint)
@@ -211,7 +214,10 @@ class Container:
             self._guard.stdin.write(stage)
 
     def _interrupt(self) -> None:
-        """Stop the job before any test is blamed. This socket closes ahead of its gangs'."""
+        """Stop the job because the container has ended, before any test is blamed.
+
+        The container's socket closes before those of its gangs.
+        """
         assert self._init
         self._loop.remove_reader(self._init)
         self._lost = True
@@ -242,7 +248,11 @@ class Container:
             raise _ended() from error
 
     def close(self, in_a_hurry: bool) -> None:
-        """Raises if it ended under the job. In a hurry, the guard removes it after we have gone."""
+        """Remove the container.
+
+        Raises if it ended while the job was running. With `in_a_hurry`, the guard removes it after we have
+        exited.
+        """
         if self._init:
             self._init.close()
         if self._guard and self._settled and self._created and not in_a_hurry:

@@ -63,7 +63,11 @@ class Gang:
         return self._orderly_exits == self.size
 
     async def start(self, hand_over: Callable[[list[int]], None], spec: protocol.StartGang) -> None:
-        """`hand_over` passes the far ends to a zygote: the parent's, then each rank's output and socket."""
+        """Start the gang.
+
+        `hand_over` passes the other ends of its connections to a zygote: the parent's, then each rank's
+        output and socket.
+        """
         for connection in (self._parent, *self._ranks):
             await connection.open()
         ends = [
@@ -127,7 +131,7 @@ class Gang:
         return tuple(filter(None, (log.excerpt() for log in self.logs)))
 
     async def stop(self) -> None:
-        """Return when no process of the gang is left."""
+        """End the gang, and return when none of its processes is left."""
         if self.stopped:
             return
         self.stopped = True

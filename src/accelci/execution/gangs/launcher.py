@@ -108,7 +108,7 @@ class Launcher:
 
     @property
     def new_mask_seconds(self) -> float:
-        """How much longer a gang takes to start on devices that no gang has had."""
+        """Return how much longer a gang takes to start on devices that no gang has used yet."""
         return self._import_seconds if self.mode is StartMode.MASKED else 0.0
 
     def fall_back_to(self, mode: StartMode) -> None:

@@ -20,7 +20,10 @@ _SLACK = 0.1
 
 
 class Recovery:
-    """Repeats probes that find leftovers. It owns the record of each idle device's memory."""
+    """Repeats a probe while it finds resources of an ended process.
+
+    It owns the record of idle devices' memory.
+    """
 
     def __init__(self, host: Host, say: Callable[[str], None]) -> None:
         self.frees_late = False  # there has been a sign of that, so each gang now waits for a probe
@@ -31,7 +34,7 @@ class Recovery:
     async def until_ready(
         self, probe: Callable[[], Awaitable[Findings]], lease: Lease, deadline: float, after_kill: bool
     ) -> Findings:
-        """Probe until nothing is in the way that may go by itself, or until the deadline."""
+        """Probe again while the obstacle is one that may go away by itself, until the deadline."""
         pause, awaited = _FIRST_PAUSE_SECONDS, ""
         lacked_memory = False
         while True:

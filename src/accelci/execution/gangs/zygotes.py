@@ -23,7 +23,7 @@ _PYTEST_MODULES = ("pytest", "readline", "accelci.worker.pytest_side.driver")
 
 
 class StartMode(IntEnum):
-    """How ranks come to be, fastest first."""
+    """The ways of starting ranks, fastest first."""
 
     SHARED = 0  # forked from one interpreter that imported torch with every device hidden
     MASKED = 1  # forked from an interpreter that imported torch under the gang's own mask

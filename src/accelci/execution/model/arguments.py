@@ -16,7 +16,10 @@ _IN_DOUBLE_QUOTES = re.compile(rf"\\.|{_VARIABLE}", re.ASCII | re.DOTALL)
 
 
 def split_arguments(suite: str, command: str, env: Environment, directory: Path) -> list[str]:
-    """`*` expands where files match, except in an option or in quotes."""
+    """Split a command into words, and expand variables.
+
+    `*` expands too where files match, except in an option or in quotes.
+    """
     command, words = _expand_variables(suite, command, env), []
     for word in shlex.split(command):
         is_pattern = "*" in word and not word.startswith("-") and word in command.split()

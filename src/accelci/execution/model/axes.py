@@ -9,7 +9,7 @@ from accelci.plan.expand import combinations, job_id
 
 
 def combinations_for(config: Config, target: str) -> list[dict[str, str]]:
-    """Return a target's values of the axes. One that the config lacks may have those of any other."""
+    """Return a target's combinations of axis values. A target that the config lacks may have any other's."""
     names = [target] if target in config.targets else config.targets
     return [axes for name in names for axes in combinations(config, name)]
 

@@ -46,5 +46,5 @@ def choose_failed_job(
 
 
 def moved_to(origin: Origin, failures: Sequence[Rerun]) -> list[Rerun]:
-    """Make failures those of the job that now runs them, so that its passes count."""
+    """Attribute failures to the job that now runs them again, so that a pass there clears them."""
     return [each if each.origin.job == origin.job else replace(each, origin=origin) for each in failures]

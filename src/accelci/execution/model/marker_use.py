@@ -14,7 +14,10 @@ _OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 
 
 def may_use_markers(workspace: Path, directory: Path, arguments: Sequence[str]) -> bool:
-    """Search the workspace, and what a suite in `directory` names outside it. In doubt, it may."""
+    """Whether the project may use accelci's markers; True if in doubt.
+
+    It searches the workspace, and whatever a suite in `directory` names outside it.
+    """
     named = (Path(os.path.normpath(directory / word.partition("::")[0])) for word in ("", *arguments))
     outside = {path for path in named if not _is_searched(path, workspace) and os.path.exists(path)}  # noqa: PTH110
     return "--pyargs" in arguments or any(map(_search, (workspace, *outside)))

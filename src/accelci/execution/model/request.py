@@ -112,7 +112,10 @@ class Request:
         choices, running = self.choices, {run.name for run in self.suites}
         if self.setup_variables:
             names = ", ".join(self.setup_variables)
-            yield f"Only `setup` gets {names}. To give tests a step's credentials, see `steps.credentials`."
+            yield (
+                f"Only `setup` gets {names}. To give tests a step's credentials, list them in "
+                "`steps.credentials`."
+            )
         if choices.axes and choices.axes != self.job.axes:
             yield f"This is the job with {', '.join(map('='.join, self.job.axes.items()))}."
         others = [
@@ -127,7 +130,7 @@ class Request:
         self.suites = [dataclasses.replace(run, config=replace(run.config, setup="")) for run in self.suites]
 
     def likely_width(self, suite: SuiteRun) -> int:
-        """Guess the width of the suite's widest tests, from an earlier run if there was one."""
+        """Guess the most devices that a test of the suite needs, from an earlier run if there was one."""
         keys = self.timings.seconds.get(self._label, {}).get(suite.name, {})
         widths = (int(width) for key in keys if (width := key.partition(" ")[0]).isdecimal())
         return max(widths, default=max(suite.config.nproc, default=2))

@@ -62,7 +62,10 @@ class Selection:
         return self._turns.get(name, 0)
 
     def includes(self, suite: str, name: str, placed_with: str = "", nproc: int = 0) -> bool:
-        """`placed_with` is another test, whose shard this one must share. An `nproc` of 0 stands for any."""
+        """Whether this job runs a case.
+
+        `placed_with` is another test, whose shard this one must share. An `nproc` of 0 stands for any.
+        """
         is_named = not self.tests or bool(self.matches(name))
         is_wanted = is_named and (not self.reruns or self._has_failed(suite, name, nproc))
         return is_wanted and (not self.shard or self.shard.owns(suite, placed_with or name))
@@ -91,6 +94,9 @@ class Selection:
 
     @functools.cached_property
     def _turns(self) -> dict[str, int]:
-        """A failure that needs earlier tests comes straight after them, and after all other failures."""
+        """Number the failures that need earlier tests, each straight after those tests.
+
+        They run after all other failures.
+        """
         names = (name for each in self.reruns if each.needs for name in (*each.needs, each.name))
         return {name: turn for turn, name in enumerate(dict.fromkeys(names), 1)}

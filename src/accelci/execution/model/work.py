@@ -54,7 +54,10 @@ class GangKind(NamedTuple):
 
     @property
     def spreads(self) -> bool:
-        """Whether several may run at once. xdist's workers may find each other through a fixed file."""
+        """Whether several such gangs may run at once.
+
+        xdist's workers may find each other through a fixed file.
+        """
         return self.suite.config.spread and not self.as_workers
 
     @property
@@ -91,7 +94,7 @@ class GangKind(NamedTuple):
 
     @property
     def collects_as(self) -> "GangKind":
-        """The kind that stands for all which find the same tests."""
+        """Return the one kind that represents all kinds which collect the same tests."""
         return GangKind(self.suite, Role.PYTEST_SINGLE if self.as_workers else self.role, self.nproc)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""The part of the dispatcher that keeps a suite on one gang once its processes clash over a file."""
+"""The part of the dispatcher that runs a suite on one gang only, once its processes conflict over a file."""
 
 import os
 import re

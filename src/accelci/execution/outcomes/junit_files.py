@@ -104,7 +104,11 @@ def judge_launch(
 
 
 def _why_aborted(attempt: Attempt, ending: Ending, is_listed: bool) -> str:
-    """`is_listed`: a known failure names the suite, and so vouches for its exit code."""
+    """Say why the command may have failed for more than failed tests.
+
+    Empty if nothing suggests that. `is_listed` says that a known failure names the whole suite, so that any
+    ordinary exit code is accepted.
+    """
     if ending.code is None or not 0 < ending.code < _FIRST_ABORT_CODE:
         return "it did not run to its end"
     if ending.pytest_trouble:

@@ -11,7 +11,10 @@ from accelci.results import LAST_FULL_RUN, RESULTS_FILE, JobResult, Rerun, Verdi
 
 
 def _own_result(directory: Path) -> JobResult | None:
-    """A file that cannot be read is left to `OutputFolder`, which removes or refuses it."""
+    """Read the folder's results.json, or return None.
+
+    A file that cannot be read is left to `OutputFolder`, which removes or refuses it.
+    """
     with contextlib.suppress(OSError, UsageError):
         if (directory / RESULTS_FILE).is_file():
             return read_results(directory / RESULTS_FILE)

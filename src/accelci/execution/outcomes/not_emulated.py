@@ -1,4 +1,4 @@
-"""Turns what met a gap in the emulator into a result that is neither a pass nor a failure. Pure."""
+"""Turns an attempt that needed something the emulator lacks into neither a pass nor a failure. Pure."""
 
 import math
 import re
@@ -40,7 +40,7 @@ def with_gaps(
     test: str = "",
     first_trouble: float = math.inf,
 ) -> Attempt:
-    """Give an attempt that met gaps this outcome, unless it has a failure that they cannot have caused."""
+    """Give `outcome` to an attempt that met gaps, unless it has a failure that they cannot have caused."""
     if not gaps or attempt.outcome is Outcome.INFRASTRUCTURE:
         return attempt
     printed = "\n".join(part.text for part in attempt.output)
@@ -95,7 +95,7 @@ def _may_follow(failure: Failure, gaps: Sequence[Gap], raised: Sequence[Failure]
 
 
 def judge_case(case: Case) -> Case:
-    """Give a case whose only causes are gaps the first as its reason. It has then not failed."""
+    """Mark a case that failed only for gaps as not failed, with the first gap as its reason."""
     causes = case.attempts[-1].failures if case.attempts else ()
     if {cause.kind for cause in causes} != {FailureKind.NOT_EMULATED}:
         return case
@@ -136,6 +136,9 @@ def _judge_part(part: Case, gaps: Sequence[Gap]) -> Case:
 
 
 def _is_same_test(*names: str) -> bool:
-    """JUnit files name a module with dots, and the two names may start from different folders."""
+    """Whether two names mean the same test.
+
+    JUnit files name a module with dots, and the two names may start from different folders.
+    """
     shorter, longer = sorted(("." + re.sub(r"(\.py)?::|/|\s+", ".", name) for name in names), key=len)
     return longer.endswith(shorter)

@@ -1,4 +1,4 @@
-"""The files that a job leaves behind. Files of others are never overwritten or removed."""
+"""Writes a job's output files. It never overwrites or removes a file that accelci did not write."""
 
 import contextlib
 import errno
@@ -100,7 +100,7 @@ class OutputFolder:
                 self.save(result)
 
     def displaced(self) -> dict[str, Path]:
-        """Return the names that a test took, each with the path that our file got instead."""
+        """Return our file names that a test has used, each with the path that our file got instead."""
         return {name: path for name, (path, _) in self._written.items() if path.name != name}
 
     def _write(self, name: str, data: bytes) -> None:

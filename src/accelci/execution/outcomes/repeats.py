@@ -20,7 +20,10 @@ _WORST_FIRST = (
 
 
 def merge_rounds(cases: Iterable[Case]) -> list[Case]:
-    """Give each test its worst outcome and a tally. It keeps every attempt, with those that decided last."""
+    """Give each test its worst outcome and a tally.
+
+    It keeps every attempt, and puts those that decided the outcome last.
+    """
     rounds: dict[tuple[str, str], list[Case]] = {}
     for case in cases:
         rounds.setdefault((case.suite, case.key), []).append(case)

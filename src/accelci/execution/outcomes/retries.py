@@ -10,7 +10,7 @@ from accelci.worker.protocol import PytestOptions
 
 
 def _is_own_failure(attempt: Attempt) -> bool:
-    """Whether it failed, and not just for a port, file or memory that a test beside it had."""
+    """Whether an attempt failed, other than by a conflict with another test over a port, a file or memory."""
     return attempt.outcome in FAILING and not is_port_conflict(attempt) and not attempt.conflict
 
 

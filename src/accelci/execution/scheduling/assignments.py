@@ -47,7 +47,7 @@ class GangState:
         return [ran.test for ran in latest][::-1]
 
     def with_open_fixtures(self, earlier: Sequence[Ran]) -> list[Test]:
-        """Return those of its earlier tests whose leftovers a teardown that is still to come may check."""
+        """Return the gang's earlier tests that used a fixture whose teardown is still to come."""
         if self.open_scope is Scope.NONE:
             return []
         is_wide = self.open_scope is Scope.SESSION
@@ -82,13 +82,16 @@ class Assignments:
             gang.is_leaving = unit is None
         test = gang.claimed[0] if gang.claimed else None
         last = gang.running or (gang.history[-1].test if gang.history else None)
-        # A chain can be a whole suite, so it makes way where other work would.
+        # A chain can be a whole suite, so it gives up its devices where other work would.
         if must_make_way and test and last and (test.kind.has_ranks or test.file != last.file):
             return None
         return None if test and gang.only and test.file not in gang.only.files else test
 
     def run_again(self, gang: GangState, test: Test, alone: bool = False) -> None:
-        """End the gang, and queue a test after those of its unit, whose leftovers it may need or fail for."""
+        """End the gang, and queue a test to run again after the earlier tests of its unit.
+
+        It may need, or fail because of, what they leave behind.
+        """
         gang.claimed.appendleft(test)
         preludes = [replace(each, prelude=True) for each in gang.in_unit(test)]
         if alone:

@@ -78,7 +78,11 @@ class CollectionPlan(NamedTuple):
         return self.suite.may_use_markers or any(view.has_marked for view in views)
 
     def _may_differ_on_a_rank(self, view: View) -> bool:
-        """A suite that sets torchrun's variables itself, and marks no test, starts its own ranks."""
+        """Whether a collection under torchrun's variables may find other tests than this view.
+
+        It does not if the suite sets those variables itself and marks no test, since it then starts its own
+        ranks.
+        """
         unset = [name for name in view.read_rank_variables if self.suite.config.env.get(name) is None]
         return bool(unset or (view.read_rank_variables and view.has_marked))
 
@@ -90,7 +94,7 @@ class CollectionPlan(NamedTuple):
             looked = any(view.tests_read_rank_variables for view in wide)
             counts = counts if looked and self.suite.may_use_markers else ()
         elif not any(view.has_skipped_module or view.read_rank_variables for view in wide):
-            # Most suites count devices for `skipif`, so that alone earns only the usual widths.
+            # Most suites count devices only for `skipif`, so for that alone only the usual widths are tried.
             counted = any(view.counted_devices for view in wide)
             counts = [count for count in counts if counted and count.bit_count() == 1]
         return [self._as_rank(count) for count in counts if count not in marked_widths]

@@ -1,4 +1,4 @@
-"""Finds the earlier test that a failure needs, by running the failed test again after some of them. Pure."""
+"""Finds the earlier test that causes a failure, by running the failed test again after some of them. Pure."""
 
 from collections.abc import Generator, Sequence
 from typing import NamedTuple

@@ -13,7 +13,7 @@ _WILDCARD = re.compile(r"[*?[]")
 
 
 def junit_turns(suites: Sequence[SuiteRun], workspace: Path) -> dict[str, frozenset[str]]:
-    """Return each suite's turns. Suites that share one never run at the same time."""
+    """Give each suite its "turns", which act as locks: suites that share one never run at the same time."""
     turns = {
         suite.name: {suite.name} for suite in suites if suite.config.junit or _has_launch_artifacts(suite)
     }
@@ -55,7 +55,7 @@ def _patterns(suite: SuiteRun, workspace: Path, patterns: Sequence[str]) -> list
 
 
 def _overlap(first: Sequence[str], second: Sequence[str]) -> bool:
-    """Whether some path could match both globs. In doubt, it could."""
+    """Whether some path could match both globs; True if in doubt."""
     for ours, theirs in zip(first, second, strict=False):
         if "**" in (ours, theirs):
             return True

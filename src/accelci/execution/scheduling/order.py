@@ -64,7 +64,7 @@ class DeclaredOrder:
 
 
 def longest_first_is_shorter(seconds: Sequence[float], gangs: int, is_alone: bool = True) -> bool:
-    """Whether that many gangs finish this work sooner if they start with its longest parts."""
+    """Whether this many gangs finish the work sooner if they start with its longest parts."""
     if gangs > 1 and not is_alone:  # it gets an unknown share of the devices, and competes by its first part
         return max(seconds) - min(seconds) > _MIN_GAIN_SECONDS
     return _makespan(seconds, gangs) - _makespan(sorted(seconds, reverse=True), gangs) > _MIN_GAIN_SECONDS

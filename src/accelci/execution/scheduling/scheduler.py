@@ -83,7 +83,10 @@ class Lane(Generic[K, W]):
         return self._group(seat)[0]
 
     def _group(self, seat: "Seat[K, W] | None") -> deque[Unit[W]]:
-        """A gang stays with its group, whose fixtures it has set up."""
+        """Return the group of units to take from next.
+
+        A gang stays with its own, whose fixtures it has set up.
+        """
         if seat and seat.lane is self and seat.group:
             return seat.group
         while True:
@@ -182,7 +185,10 @@ class Scheduler(Generic[K, W]):
         return None if lane is None or self._too_soon(lane, now) else lane
 
     def next_to_share(self, now: float) -> Seat[K, W] | None:
-        """A gang whose devices should get another gang of its lane now. Ask once no free ones can be had."""
+        """Choose a gang whose devices should get another gang of its lane now.
+
+        Call once no free devices are left.
+        """
         for lane in self._waiting:
             if lane.share == 1 or not lane.seats:
                 continue
@@ -205,7 +211,7 @@ class Scheduler(Generic[K, W]):
         return seat
 
     def share_less(self, seat: Seat[K, W]) -> None:
-        """Allow the gang's lane fewer gangs on the same devices than this one has met."""
+        """Lower how many gangs of this lane may share devices, to fewer than this gang has shared with."""
         seat.lane.share = max(1, min(seat.lane.share, len(seat.hold.seats)) - 1)
 
     def reseat(self, seat: Seat[K, W], lane: Lane[K, W]) -> None:
@@ -223,7 +229,7 @@ class Scheduler(Generic[K, W]):
         seat.ready, seat.since, seat.hold.is_proven = True, now, True
 
     def advance(self, seat: Seat[K, W], now: float, may_stay: bool = True) -> Unit[W] | None:
-        """The gang has finished its unit. Its next one, or None if it should make way."""
+        """Return the next unit for a gang that has finished one, or None if it should release its devices."""
         lane = seat.lane
         if seat.unit and seat.ready:
             self._has_long_work |= now - seat.since >= _GUESS_SECONDS
@@ -303,7 +309,10 @@ class Scheduler(Generic[K, W]):
         return last_start / len(serving) > lane.start_seconds + self.new_mask_seconds
 
     def _too_soon(self, lane: Lane[K, W], now: float) -> bool:
-        """With too few cores, starts only slow each other, so first see whether the work needs them."""
+        """Whether it is too early to start another gang for the lane.
+
+        With too few cores, starts only slow each other, so first see whether the work needs them.
+        """
         on_trial = lane._first_ready is not None and now < lane._first_ready + _TRIAL_SECONDS
         if lane.share > 1:
             if lane.guess(now) < _CPU_BOUND_UNIT_SECONDS and len(lane.seats) >= self._cores:

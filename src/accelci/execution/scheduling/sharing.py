@@ -20,7 +20,10 @@ class Sharing(NamedTuple):
 
 
 def sharing_of(suite: Suite, options: PytestOptions, capacity: int) -> Sharing:
-    """`-n` also limits the whole suite, since its tests may rely on the range of the workers' ids."""
+    """Work out the limits on a suite's gangs.
+
+    `-n` also limits the whole suite, since its tests may rely on the range of the workers' ids.
+    """
     if suite.share and suite.share > 1:
         return Sharing(suite.share, suite.share * max(1, capacity // min(suite.nproc, default=1)))
     return Sharing(suite.share or options.workers or 1, options.workers)

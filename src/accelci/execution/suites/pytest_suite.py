@@ -68,7 +68,10 @@ class PytestDriver(Driver):
 
     @property
     def _waits_alone(self) -> Callable[[], Awaitable[bool]] | None:
-        """For a rank that collects without its peers: the check of whether it waits for them."""
+        """Return a check of whether a rank that collects without its peers waits for them.
+
+        None for other gangs.
+        """
         is_alone = self._kind.role is Role.COLLECT_AS_RANK and self._kind.nproc > 1
         return (lambda: are_in_collectives(self._gang, {0})) if is_alone else None
 
@@ -135,7 +138,11 @@ class PytestDriver(Driver):
         return -signal.SIGKILL in tracker.exit_codes.values() or bool(first_cause(attempt, OUT_OF_MEMORY))
 
     async def _blame_tests_or_host(self, rank: int, fault: protocol.DeviceFault, start: float) -> None:
-        """The rank had imported the tests by then, so the host is at fault only if it fails without them."""
+        """Decide whether the tests or the host made a rank's device check fail.
+
+        The rank had imported the tests by then, so the host is at fault only if the check also fails without
+        them.
+        """
         await self._gang.stop()
         await self._preflight.prove(
             self.grant.lease, self._suite.config, allocate=True, collective=self.grant.has_collectives
@@ -234,7 +241,10 @@ class PytestDriver(Driver):
             self._gang.send(protocol.NextTest(test.name if test else None))
 
     async def _await_peers(self, tracker: AttemptTracker) -> None:
-        """After an xfail or a skip, wait for the other ranks, until they can only be waiting for that one."""
+        """Wait for the other ranks after an xfail or a skip.
+
+        The wait ends early once they can only be waiting for the rank that has left the test.
+        """
 
         async def are_blocked() -> bool:
             remaining = set(range(tracker.size)) - tracker.finished

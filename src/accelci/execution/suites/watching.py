@@ -1,4 +1,4 @@
-"""Listens to a gang until a phase is over, and makes an attempt of what was heard."""
+"""Reads a gang's events until a phase is over, and turns them into an attempt."""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -46,7 +46,10 @@ async def listen(
 
 
 async def are_in_collectives(gang: Gang, ranks: set[int]) -> bool:
-    """Whether there are such ranks, and each is in a collective. Ask only if its peers will never join it."""
+    """Whether `ranks` is not empty, and each is inside a collective.
+
+    Call only if their peers will never join it.
+    """
     return bool(ranks) and ranks_in_collectives(await gang.stacks()).issuperset(ranks)
 
 
@@ -70,7 +73,10 @@ def attempt_of(
 
 
 def with_printed_causes(attempt: Attempt) -> Attempt:
-    """For a pytest that ended outside any test, where only its output says why."""
+    """Add to each failure the cause that its process printed.
+
+    This is for a pytest that ended outside any test, where only its output says why.
+    """
     printed = {part.rank: part.text for part in attempt.output}
     failures = (
         with_printed_cause(each, printed.get(min(each.ranks, default=0), "")) for each in attempt.failures

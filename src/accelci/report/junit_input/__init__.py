@@ -33,9 +33,9 @@ def read_cases(path: Path, suite: str, launch: Case) -> list[Case]:
 
 
 def as_results(files: Iterable[Path]) -> list[JobResult]:
-    """For files that no run imported: a column per folder, and a suite per file.
+    """Turn JUnit files that no run imported into results: one job per folder, and one suite per file.
 
-    They do not say what they ran on, so they never answer for a job of the plan.
+    They do not say what they ran on, so they never count as a job of the plan.
     """
     folders: dict[Path, list[Case]] = defaultdict(list)
     for file in dict.fromkeys(file.resolve() for file in files):

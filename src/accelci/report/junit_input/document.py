@@ -60,7 +60,10 @@ def parse(path: Path) -> ElementTree.Element:
 
 
 def is_junit(path: Path) -> bool:
-    """Whether it starts like one, or was cut short before that. Folders hold other XML too."""
+    """Whether a file starts like JUnit XML, or was cut short before that shows.
+
+    Folders hold other XML too.
+    """
     try:
         with path.open("rb") as file:
             start = file.read(4096).replace(b"\0", b"")  # UTF-16 pads each letter with one

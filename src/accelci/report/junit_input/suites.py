@@ -105,7 +105,7 @@ class Entries:
 
 
 def broken_file(path: Path, problem: str) -> Entry:
-    """Make the failed entry for a file that proves nothing."""
+    """Make the failed entry for a file whose results cannot be trusted."""
     failure = Failure(kind=FailureKind.NO_RESULT, message=f"{path} {problem}")
     return Entry(path.name, "", Meaning(CaseKind.SESSION, Outcome.FAILED, (failure,)))
 

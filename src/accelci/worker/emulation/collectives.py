@@ -1,4 +1,4 @@
-"""`hccl` and `cncl`: gloo, serving only the emulated device, with the checks that the vendors make.
+"""Emulates `hccl` and `cncl` with gloo, for the emulated device only, and makes the vendors' checks.
 
 The calls pass through torch's c10d operators as they do on hardware, so the watch of collectives sees them.
 """
@@ -22,7 +22,7 @@ __tracebackhide__ = True  # pytest shows an error at the user's line
 
 _NAME = devices.VENDOR.collective
 _CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
-# These work on a tensor's memory as it lies. The others copy through a buffer.
+# These use a tensor's memory in place. The others copy through a buffer.
 _ON_MEMORY = {
     *("allreduce_", "allreduce_coalesced_", "broadcast_", "reduce_", "send", "recv_", "alltoall_base_"),
     *("_allgather_base_", "_reduce_scatter_base_"),
@@ -46,7 +46,11 @@ class _Backend(dist.ProcessGroupGloo):  # type: ignore[misc]
         return _NAME
 
     def claim_for_barrier(self) -> None:
-        """A barrier reduces on the devices that the group has used, or else on the vendor's guess."""
+        """Claim a device for a barrier, unless the group has already used one.
+
+        A barrier reduces on the devices that the group has used, or else on the one that the vendor's library
+        would guess.
+        """
         if not self._claimed:
             by_rank = devices.VENDOR.barrier_by_rank
             self.claim(self.rank() % devices.device_count() if by_rank else devices.current_device())
@@ -116,7 +120,10 @@ def _check_call(operator: str, arguments: dict[str, Any], dtype: Any) -> None:
 
 
 def _for_gloo(value: Any, is_flat: bool, as_bytes: bool) -> Any:
-    """Return twins in the form that gloo takes: it is stricter about shapes and dtypes than the vendors."""
+    """Return the tensors' CPU twins in a form that gloo accepts.
+
+    It is stricter about shapes and dtypes than the vendors' libraries.
+    """
     if isinstance(value, list):
         return [_for_gloo(item, is_flat, as_bytes) for item in value]
     if not isinstance(value, torch.Tensor):
@@ -205,7 +212,10 @@ def _start_coalescing(original: Any, group: Any, device_type: Any) -> None:
 
 
 def _end_coalescing(original: Any, group: Any, device_type: Any) -> Any:
-    """gloo has issued the block's calls one by one, so return the last work once the others are done."""
+    """End a block of coalesced calls.
+
+    gloo has issued them one by one, so this waits for all but the last, and returns the last one's work.
+    """
     if group not in _groups or device_type.type != devices.TYPE:
         return original(group, device_type)
     backend = _groups[group][0]

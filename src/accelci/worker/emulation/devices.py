@@ -18,7 +18,7 @@ VENDOR = VENDORS[TYPE]
 
 
 class _Driver:
-    """What a vendor's driver fixes when it starts. It owns the list of visible devices."""
+    """The state that a vendor's driver sets once, as it starts: the list of visible devices."""
 
     visible: list[int] | None = None
     is_forked = False
@@ -41,7 +41,10 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 def start() -> list[int]:
-    """Start the devices, which fixes the mask. Returns the host's number for each index."""
+    """Start the devices, after which a change of the mask has no effect.
+
+    Returns the host's number for each index.
+    """
     if _driver.is_forked:
         raise RuntimeError(
             f"Cannot re-initialize {TYPE.upper()} in forked subprocess: its parent has used the device. "

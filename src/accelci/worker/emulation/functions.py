@@ -1,4 +1,4 @@
-"""Wraps those of torch's functions whose C++ side cannot serve a backend that is written in Python.
+"""Wraps the functions of torch whose C++ side does not work with a backend that is written in Python.
 
 Chiefly, its device guard always answers that the current device has index 0.
 """
@@ -50,7 +50,10 @@ def _create_by_function(original: Any, *values: Any, **keywords: Any) -> Any:
 
 
 def _create_beside(original: Any, tensor: Any, *values: Any, **keywords: Any) -> Any:
-    """`new` and `new_tensor` rely on the guard to carry their tensor's index."""
+    """Call `new` or `new_tensor` with their tensor's device named.
+
+    They would otherwise rely on the device guard for its index.
+    """
     if tensor.device.type == devices.TYPE and keywords.get("device") is None:
         shares_memory = original.__name__ == "new" and values and isinstance(values[0], _WITH_MEMORY)
         if not shares_memory:  # that form takes no device

@@ -1,4 +1,4 @@
-"""The error by which the emulator names what it lacks. Imports no torch."""
+"""Raises and records gaps: features that hardware has and the emulator lacks. Imports no torch."""
 
 from __future__ import annotations
 

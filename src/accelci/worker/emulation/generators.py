@@ -25,7 +25,10 @@ _OFFSET_STEP = 0x9E3779B97F4A7C15
 
 
 class Generator(_CpuGenerator):  # type: ignore[misc,valid-type]
-    """A CPU generator that belongs to an emulated device. What DTensor sees follows from its one state."""
+    """A CPU generator that belongs to an emulated device.
+
+    The seed and offset that DTensor sees come from its state.
+    """
 
     def __new__(cls, device: Any) -> Any:
         return super().__new__(cls)
@@ -107,7 +110,7 @@ def for_operator(given: Any, index: int) -> Any:
 
 @contextlib.contextmanager
 def in_place_of_the_cpus(index: int) -> Iterator[None]:
-    """Make a CPU kernel that takes no generator draw from a device's."""
+    """Make a CPU kernel that takes no generator draw from a device's generator."""
     ours, cpus = _default_at(index), torch.default_generator
     saved = cpus.get_state()
     cpus.set_state(ours.get_state())

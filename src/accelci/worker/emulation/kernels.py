@@ -1,4 +1,4 @@
-"""Registers the device's kernels, and has those that the CPU's cannot stand in for: views, copies, cells."""
+"""Registers the device's kernels, and implements those that cannot use the CPU's: views, copies, cells."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gives CPU memory two names: a real tensor on the emulated device, and its twin on the CPU.
+"""Exposes one piece of CPU memory as two tensors: one on the emulated device, and its "twin" on the CPU.
 
 Nothing is copied. A device's storage carries a `Block`, which owns the CPU storage behind it. torch keeps a
 storage's Python object, and so its block, for as long as any tensor uses the storage.
@@ -120,7 +120,7 @@ def follow_host(storage: Any) -> None:
 
 
 def follow_twin(tensor: Any, written: Any) -> None:
-    """Give a device tensor the layout that a CPU kernel has left its twin with."""
+    """Give a device tensor the layout that its twin has after a CPU kernel has written to it."""
     storage = _storage_of(tensor)
     if _storage_of(written) is block_of(storage).host:
         follow_host(storage)

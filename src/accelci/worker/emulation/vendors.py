@@ -26,7 +26,7 @@ class Vendor(NamedTuple):
     operators: tuple[str, str]
     # The fields of `get_device_properties` that only a chip can answer.
     missing_properties: str
-    # The modules below the device's module that the emulator lacks.
+    # The submodules of the device's module that the emulator lacks.
     missing_device_modules: str
     # The vendor's names that the emulator lacks: in the device's module, and the extension's submodules.
     missing_functions: str

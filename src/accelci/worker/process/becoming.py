@@ -37,7 +37,10 @@ def shadowing_file() -> str:
 
 
 def begin(on_difference: Callable[[str], NoReturn], is_rank: bool) -> None:
-    """Call last, before the user's code. `on_difference` hears why a preloaded module cannot be used."""
+    """Renew the fork's per-process state, and hide its preloaded modules until it imports them.
+
+    Call last, just before the user's code. `on_difference` is told why a preloaded module cannot be used.
+    """
     scratch = os.environ[accelci_watch.SCRATCH_VARIABLE]
     accelci_hooks.install(scratch)
     accelci_watch.offer_stacks()
@@ -63,7 +66,10 @@ def send_to_supervisor(scratch: str, kind: type[Message], text: str) -> None:
 
 
 def give_up(scratch: str, kind: type[Message], text: str) -> NoReturn:
-    """Send a message at which the supervisor ends the gang, and wait. An exit could fail the test first."""
+    """Send a message that makes the supervisor end the gang, and wait for that.
+
+    Exiting instead could fail the test before the message arrives.
+    """
     send_to_supervisor(scratch, kind, text)
     for number in processes.STOP_SIGNALS:
         processes.libc.signal(number, None)

@@ -90,7 +90,10 @@ def _become(owner: os.stat_result, added: Sequence[int]) -> None:
 def _start(
     fds: list[int], wakeups: processes.Wakeups, become: Callable[[], None], hand_over: Callable[[float], None]
 ) -> int:
-    """`fds` are the zygote's socket, on which its command comes first, and its output."""
+    """Become a zygote, in a fork of the container's first process.
+
+    `fds` are the zygote's socket, on which its command comes first, and its output.
+    """
     wakeups.undo()
     command = Channel(os.dup(fds[0])).expect(StartZygote)
     if command is None:
@@ -107,7 +110,10 @@ def _start(
 
 
 def _run_as_root(command: StartZygote, hand_over: Callable[[float], None]) -> int:
-    """Run a zygote, then give away the files that it made. Its socket closes only once that is done."""
+    """Run a zygote as root, then give the files that it made to the runner's user.
+
+    Its socket closes only once that is done.
+    """
     started = time.time() - 1  # a file system's clock is coarser
     # With this, git trusts a checkout that belongs to the runner's user.
     env = {**command.env, "SUDO_UID": str(Path().stat().st_uid)}

@@ -119,7 +119,10 @@ class GangParent:
             self._control.send(protocol.ParentSignalled())
 
     def _sweep(self, unwind: bool) -> None:
-        """End every descendant, with ever harder signals. Those that clean up after the others go last."""
+        """End every descendant, with ever stronger signals.
+
+        Those that clean up after the others are ended last.
+        """
         start = last_client = time.monotonic()
         term_at = start + _UNWIND_SECONDS * unwind
         sent: dict[int, int] = {}

@@ -21,7 +21,10 @@ def new_main_module() -> types.ModuleType:
 
 
 def run(mode: str, target: str, arguments: Sequence[str]) -> None:
-    """`mode` is -c, -m, or empty for a script. It runs in the module that `new_main_module` has made."""
+    """Run the program as `__main__`.
+
+    `mode` is -c, -m, or empty for a script. It runs in the module that `new_main_module` has made.
+    """
     sys.argv = [mode or target, *arguments]
     if mode == "-m":
         # runpy's public functions would put our own __main__ back while atexit handlers still need this one.

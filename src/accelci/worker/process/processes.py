@@ -25,7 +25,7 @@ libc = ctypes.CDLL(None)
 
 
 def adopt_orphans() -> None:
-    """From now on no descendant can leave our tree, whatever session or group it moves to."""
+    """Make this process a subreaper, so that no descendant can leave its tree by a new session or group."""
     libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
@@ -97,12 +97,12 @@ def read_stat(pid: int, name: str = "stat") -> list[str]:
 
 
 def parent_of(pid: int) -> int:
-    """Return 0 if the process has gone."""
+    """Return a process's parent, or 0 if the process has gone."""
     return sum(map(int, read_stat(pid)[1:2]))
 
 
 def descendants(skip: Iterable[int] = ()) -> dict[int, int]:
-    """Each living descendant, with the child of ours that it stems from."""
+    """Map each living descendant to the child of ours that it stems from."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 - thousands of entries
         children.setdefault(parent_of(int(name)), []).append(int(name))
@@ -138,7 +138,7 @@ def changed_children(options: int = 0) -> list[tuple[int, int]]:
 
 
 def reap() -> tuple[dict[int, int], bool]:
-    """The exit codes of children that have ended, and whether any child is left."""
+    """Reap the children that have ended. Returns their exit codes, and whether any child is left."""
     ended = {pid: os.waitstatus_to_exitcode(status) for pid, status in changed_children()}
     try:
         posix.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -148,7 +148,7 @@ def reap() -> tuple[dict[int, int], bool]:
 
 
 def receive_fds(requests: socket.socket) -> list[int]:
-    """Empty once the sender has hung up."""
+    """Receive descriptors from a socket. The list is empty once the sender has hung up."""
     try:
         return socket.recv_fds(requests, 1, _MAX_FDS)[1]
     except OSError:
@@ -184,7 +184,7 @@ class Wakeups:
         return ready - {self._read}
 
     def undo(self) -> None:
-        """For a forked child."""
+        """Restore the signal handlers and close the pipe. Call in a forked child."""
         signal.set_wakeup_fd(-1)
         for number, handler in self._previous.items():
             signal.signal(number, handler or signal.SIG_DFL)

@@ -33,7 +33,7 @@ _TASK_MODULES: dict[type, str] = {
 
 
 def start(spec: protocol.StartGang, number: int, own: Sequence[int], others: Sequence[int]) -> int:
-    """Become rank `number`. `own` are its output pipe and its socket."""
+    """Turn this process into rank `number`. `own` are its output pipe and its socket."""
     output, socket = own
     for fd in others:
         os.close(fd)

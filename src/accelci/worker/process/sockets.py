@@ -22,7 +22,7 @@ def _open_files() -> set[str]:
 
 
 def _table() -> list[tuple[str, str, str, str]]:
-    """Each socket's own end, far end, state and inode."""
+    """List each TCP socket's local address, remote address, state and inode."""
     rows = []
     for name in ("tcp", "tcp6"):
         with contextlib.suppress(OSError):

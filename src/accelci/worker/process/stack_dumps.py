@@ -69,7 +69,10 @@ def _processes_of_tests() -> dict[int, int]:
 
 
 def take_stacks(ranks: dict[int, int], scratch: Path | None) -> list[ProcessStack]:
-    """`ranks` maps the pids that the gang's parent started to their ranks."""
+    """Collect the Python stacks of all the tests' processes.
+
+    `ranks` maps the pids that the gang's parent started to their ranks.
+    """
     found = [
         ProcessStack(
             pid=pid,

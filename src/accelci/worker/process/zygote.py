@@ -32,7 +32,10 @@ from accelci.worker.site.accelci_watch import WARM_VARIABLE
 
 
 def main(device_type: str, read_late: str = "", *preload: str) -> None:
-    """Standard input is the socket to the supervisor. A fork may change the `read_late` variables."""
+    """Import the `preload` modules, then fork a gang parent for each request.
+
+    Standard input is the socket to the supervisor. A fork may change the `read_late` variables.
+    """
     # An import can hang in a sick driver, where we would never notice the supervisor hanging up.
     processes.signal_on_parent_death(signal.SIGKILL)
     supervisor = Channel(os.dup(0))
@@ -96,7 +99,10 @@ def _serve(requests: socket.socket, supervisor: Channel) -> None:
 
 
 def _become_gang_parent(fds: list[int], requests: socket.socket, wakeups: processes.Wakeups) -> int:
-    """`fds` are the control socket, an output pipe and a channel for each rank, then the lease."""
+    """Run one gang as its parent, or become an extended zygote if the supervisor asks for that.
+
+    `fds` are the control socket, an output pipe and a channel for each rank, then the lease.
+    """
     wakeups.undo()
     requests.close()
     control = Channel(fds[0])
@@ -139,7 +145,10 @@ def _run_gang(spec: StartGang, control: Channel, fds: list[int]) -> int:
 
 
 def _listen(spec: StartGang) -> int | None:
-    """Like torchrun's agent, host the ranks' store: a rank that finds no server backs off for a second."""
+    """Open the port of the ranks' store before they start, as torchrun's agent does.
+
+    A rank that finds no server waits a second before it tries again.
+    """
     if not spec.store_port:
         return None
     try:

@@ -14,7 +14,7 @@ _SHARE = 0.03
 
 
 class Garbage:
-    """Frees each test's reference cycles, which may hold device memory. It owns the budget for doing so."""
+    """Frees each test's reference cycles, which may hold device memory. It owns the time budget for that."""
 
     def __init__(self, devices: Devices) -> None:
         self._devices = devices

@@ -163,6 +163,10 @@ def replace_teardown(session: pytest.Session, replacement: TearDown) -> TearDown
 
 
 def remember_fixture_error(fixturedef: Any, request: Any, error: BaseException) -> None:
-    """pytest remembers only an `Exception`. After another, 7 and 8 run the fixture again, but 9 asserts."""
+    """Cache a fixture's error that is no `Exception`, on pytest 9.
+
+    pytest caches only an `Exception`. After any other error, pytest 7 and 8 run the fixture again, but 9
+    fails an assertion.
+    """
     if int(pytest.__version__.partition(".")[0]) >= 9:
         fixturedef.cached_result = (None, fixturedef.cache_key(request), (error, error.__traceback__))

@@ -138,7 +138,11 @@ class Controller:
         yield
 
     def end_nodes(self, has_failures: bool) -> None:
-        """In a suite with no failure, a worker that gave no output is one that accelci had no use for."""
+        """Call `pytest_testnodedown` for the workers.
+
+        In a suite with no failure, it skips a worker that gave no output, since accelci merely had no use for
+        that one.
+        """
         for node in self._nodes.values():
             error = None if hasattr(node, "workeroutput") else "Not properly terminated"
             if has_failures or not error:

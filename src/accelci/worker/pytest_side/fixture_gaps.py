@@ -1,4 +1,4 @@
-"""A plugin that makes a wide fixture's gap in the emulator that of each test which uses the fixture."""
+"""A plugin that attributes an emulator gap in a shared fixture to each test that uses the fixture."""
 
 from __future__ import annotations
 

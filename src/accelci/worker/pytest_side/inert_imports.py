@@ -1,4 +1,7 @@
-"""Finds the test modules whose import changes nothing outside themselves. In doubt, it does."""
+"""Finds the test modules whose import changes nothing outside themselves.
+
+A doubtful one is not among them.
+"""
 
 from __future__ import annotations
 

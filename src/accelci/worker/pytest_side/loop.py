@@ -132,7 +132,10 @@ class TestLoop:
         return True
 
     def _choose_next_item(self, item: pytest.Item, proposed: pytest.Item | None) -> pytest.Item | None:
-        """pytest wants the next item up front, but only at teardown can the scheduler say what it is."""
+        """Ask the supervisor for the next test.
+
+        pytest wants it before the current one starts, but the scheduler can name it only at teardown.
+        """
         running = self._running
         if running and item is running.item and self._channel.is_open:
             return self._ask_for_next(running)

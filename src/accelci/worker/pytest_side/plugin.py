@@ -75,14 +75,14 @@ def width_of(item: pytest.Item) -> int:
 
 
 def backends_of(item: pytest.Item) -> tuple[tuple[str, ...], ...]:
-    """Each limit on the test's backends."""
+    """Return the backends that each of the test's `only_backends` markers allows."""
     return tuple(
         tuple(str(name).lower() for name in _flat(mark.args)) for mark in item.iter_markers("only_backends")
     )
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    """Ranks get plain pytest's arguments, so they must know its option too."""
+    """Add `--accelci-emulate`. Ranks get plain pytest's arguments, so they must accept it too."""
     parser.getgroup("accelci").addoption(
         "--accelci-emulate",
         choices=emulation.BACKENDS,
@@ -108,13 +108,19 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> Generator[None, None, None]:
-    """A wrapper, so that it comes before all that select or reorder."""
+    """Give each test one item per `nproc` count.
+
+    As a wrapper, this runs before plugins that select or reorder.
+    """
     items[:] = [variant for item in items for variant in _one_per_count(item)]
     yield
 
 
 def _one_per_count(item: pytest.Item) -> list[pytest.Item]:
-    """unittest methods, and counts given through pytest.param, escape pytest_generate_tests."""
+    """Copy an item once per count, if pytest_generate_tests has not.
+
+    That hook misses unittest methods, and counts given through pytest.param.
+    """
     counts = _counts(item)
     if len(counts) < 2 or _WIDTH_FIXTURE in getattr(getattr(item, "callspec", None), "params", {}):
         return [item]

@@ -1,4 +1,4 @@
-"""Feeds merged results to a pytest that ran none of them, so that its reporting plugins work as ever."""
+"""Feeds merged results to a pytest that ran no test, so that its reporting plugins work as usual."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ def _skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
 
 
 def _absolute(path: str) -> str:
-    """pytest names files relative to the suite's working directory."""
+    """Make a path absolute. pytest names files relative to the suite's working directory."""
     try:
         return path if path.startswith(("<", "/")) else f"{Real.getcwd()}/{path}"
     except FileNotFoundError:  # the test removed that directory
@@ -71,7 +71,7 @@ def _outcome(report: pytest.TestReport) -> ReportOutcome:
 def describe_report(
     report: pytest.TestReport, item: pytest.Item, kind: FailureKind, serialise: bool
 ) -> Report:
-    """`kind` is that of its failure, if it has one."""
+    """Convert one of pytest's reports for the supervisor. `kind` is that of its failure, if it has one."""
     described = Report(_outcome(report), str(report.when))
     if report.failed or described.outcome is ReportOutcome.RERUN:
         described.error = describe_failure(report, kind)

@@ -1,4 +1,4 @@
-"""Ends fixtures in steps, so that it is known whose failure each error is.
+"""Tears fixtures down in steps, so that each error can be attributed to a test or to a wider fixture.
 
 A gang's next test is often not the one that plain pytest would run. A wide fixture that ends early for that
 reason must not fail the test before it, nor be excused by that test's xfail mark.
@@ -52,7 +52,10 @@ class Teardown:
 
     @property
     def open_scope(self) -> Scope:
-        """How far back the tests go whose leftovers a pending teardown may check."""
+        """Return the widest scope of the fixtures whose teardown is still to come.
+
+        That says which earlier tests' leftovers a teardown may yet check.
+        """
         scopes = {fixture.scope for fixture in self._with_teardown}
         return Scope.SESSION if scopes & {"session", "package"} else Scope.FILE if scopes else Scope.NONE
 

@@ -37,7 +37,10 @@ class TempFolders:
             compat.choose_base_temp_late(config, lambda: self._new_folder(Path(task.suite_scratch, "tmp")))
 
     def _under_given(self, root: Path) -> Path:
-        """Clear `--basetemp` once in a job. Whoever does so gets it, unless it is a rank or a worker."""
+        """Return a base folder under the user's `--basetemp`, which is cleared once per job.
+
+        The process that clears it uses `root` itself, unless it is a rank or a worker.
+        """
         name = hashlib.sha256(bytes(root)).hexdigest()[:16]
         with Path(self._task.scratch).with_name(f"basetemp-{name}").open("a+b") as record:
             fcntl.flock(record, fcntl.LOCK_EX)

@@ -29,7 +29,10 @@ class Wanted(NamedTuple):
 
 
 def wanted_by(options: Namespace, automatic: Callable[[], int]) -> Wanted:
-    """`automatic` gives the count for `-n auto` and `-n logical`."""
+    """Work out the workers that xdist's options ask for.
+
+    `automatic` gives the count for `-n auto` and `-n logical`.
+    """
     if not hasattr(options, "distload"):  # xdist is not loaded
         return Wanted()
     dist, count = "load" if options.distload else options.dist.replace("no", ""), options.numprocesses
@@ -77,7 +80,10 @@ class StandIn:
         self._ran: list[str] = []
 
     def read_options(self, config: pytest.Config, options: Namespace) -> None:
-        """Call before xdist is switched off: once before conftests are loaded, and once after."""
+        """Note what xdist's options ask for.
+
+        Call before xdist is switched off: once before conftests are loaded, and once after.
+        """
 
         def automatic() -> int:
             config.option.numprocesses = options.numprocesses
@@ -91,7 +97,7 @@ class StandIn:
             os.environ["PYTEST_XDIST_TESTRUNUID"] = self._worker.run
 
     def _input(self) -> dict[str, Any]:
-        """The ranks of marked tests get an id that no worker has."""
+        """Return this process's `workerinput`. The ranks of marked tests get an id that no worker has."""
         count = int(os.environ["PYTEST_XDIST_WORKER_COUNT"]) if self.is_worker else self.wanted.workers or 1
         return {
             "workerid": os.environ["PYTEST_XDIST_WORKER"] if self.is_worker else f"gw{count}",

@@ -21,7 +21,10 @@ _OUTPUTS = ("*.o", "*.so", ".ninja_deps", _LOG)
 
 
 def keep_apart(cpp_extension: Any, usual: str, own: str) -> None:
-    """`usual` is the cache that torch would use, and `own` the one that only this gang uses."""
+    """Make torch build extensions in this gang's own folder.
+
+    `usual` is the cache that torch would use, and `own` the one that only this gang uses.
+    """
     default_root = cpp_extension.get_default_build_root
     build = getattr(cpp_extension, "_write_ninja_file_and_build_library", None)
 

@@ -16,7 +16,10 @@ description: list[object] = []
 
 
 def describe(modules: list[str]) -> None:
-    """`modules` are those that Python and the environment's .pth files have imported."""
+    """Fill in `description`.
+
+    `modules` are those that Python and the environment's .pth files have imported.
+    """
     description[:] = [
         os.path.realpath(sys.executable),
         sys.prefix,

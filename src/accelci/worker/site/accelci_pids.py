@@ -143,7 +143,10 @@ class _Translating:
 
 
 def _on_worker(real: Any, pid: int, *rest: Any) -> Any:
-    """A warm child is gone once it ends. Its proxy is the zombie that a cold child would be."""
+    """Call `real` on the warm child, or on its proxy once the child has ended.
+
+    The proxy then stands for the zombie that a cold child would have left.
+    """
     try:
         return real(worker_of(pid, _stat(pid, 22) or -1) or pid, *rest)
     except ProcessLookupError:
@@ -162,7 +165,10 @@ def _on_proxy(real: Any, pid: int, *rest: Any) -> Any:
 
 
 def _need_cold_start() -> None:
-    """The proxy's figures are not the program's, and the warm child's include the preloaded modules."""
+    """Ask for a cold start, since a test measures a child's resources.
+
+    The proxy's figures are not the program's, and the warm child's include the preloaded modules.
+    """
     import accelci_link
 
     link = accelci_link.open_server(_state["folder"], as_client=True)
@@ -189,7 +195,10 @@ def _waiting_by_id(real: Any, kind: int, pid: int, options: int) -> Any:
 
 
 def _session(real: Any, pid: int) -> Any:
-    """A warm child stays in the gang's session, so that its own children can join its process group."""
+    """Return the session id that a cold child would have.
+
+    A warm child really stays in the gang's session, so that its own children can join its process group.
+    """
     pid = pid or posix.getpid()
     return pid if proxy_of(pid) and real(proxy_of(pid)) == proxy_of(pid) else real(pid)
 
@@ -210,7 +219,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def wrap_os() -> None:
-    """Call before other imports, since modules keep these functions. It has no effect until `install`."""
+    """Wrap the functions of `os` that take or give a process id.
+
+    Call before other imports, since modules keep these functions. It has no effect until `install`.
+    """
     for name, translate in _FUNCTIONS.items():
         if hasattr(os, name) and not hasattr(getattr(os, name), "_translate"):
             setattr(os, name, _Translating(name, translate))
@@ -291,14 +303,17 @@ def _guard_usage(resource: Any) -> None:
 
 
 def _watch_proxies_of_workers(signal_handling: Any) -> None:
-    """DataLoader asks the kernel, from C++, whether one of its workers has died."""
+    """Have DataLoader watch its workers' proxies. It asks the kernel, from C++, whether a worker has died."""
     watch = getattr(signal_handling, "_set_worker_pids", None)
     if watch:
         signal_handling._set_worker_pids = lambda key, pids: watch(key, tuple(proxy_of(p) or p for p in pids))
 
 
 def _note_death_signals(spawn: Any) -> None:
-    """torch's children ask for a signal when their parent dies, and a warm child's parent is a template."""
+    """Record the signal that torch's children ask to get when their parent dies.
+
+    A warm child's real parent is a template, so its proxy sends that signal.
+    """
     ask = getattr(spawn, "_prctl_pr_set_pdeathsig", None)
 
     def asking(number: int) -> Any:

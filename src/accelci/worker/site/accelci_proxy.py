@@ -26,7 +26,10 @@ _PLAIN_PARENTS = ("sh", "bash", "dash", "busybox", "make", "gmake", "timeout", "
 
 
 def hand_over(folder: str, interpreter: object) -> None:
-    """Return only if this process has to run its program itself."""
+    """Ask the fork server to run this process's program.
+
+    Returns only if this process has to run it itself.
+    """
     if accelci_pids.worker_of(posix.getpid()):  # it has decided, and has called `exec` since
         return
     fds = _inherited_descriptors()
@@ -71,7 +74,10 @@ def _is_plain() -> bool:
 
 
 def _suits_parent() -> bool:
-    """Only a Python parent can be given the warm child's id. A shell's `$!` would be ours."""
+    """Whether the parent process can work with a warm child.
+
+    Only a Python parent can be given the warm child's id: a shell's `$!` would be the proxy's.
+    """
     name = posix.readlink(f"/proc/{posix.getppid()}/exe").rpartition("/")[2]
     # For `&`, a shell ignores SIGINT or, with job control, makes a process group.
     in_background = _signal.getsignal(_signal.SIGINT) == _signal.SIG_IGN or posix.getpgrp() == posix.getpid()

@@ -47,7 +47,10 @@ def restore(env: MutableMapping[str, str]) -> None:
 
 
 def hide_from_pytest(config: Any) -> None:
-    """`config` is `_pytest.config`. Every session calls `get_config` before it loads a plugin."""
+    """Hide the variables as each pytest session starts.
+
+    `config` is `_pytest.config`, whose `get_config` every session calls before it loads a plugin.
+    """
     get_config = config.get_config
 
     def hiding(*values: Any, **keywords: Any) -> Any:
@@ -58,7 +61,10 @@ def hide_from_pytest(config: Any) -> None:
 
 
 def restore_for_ranks(rendezvous: Any) -> None:
-    """`rendezvous` is `torch.distributed.rendezvous`."""
+    """Put the variables back when a rank uses the `env://` rendezvous.
+
+    `rendezvous` is `torch.distributed.rendezvous`.
+    """
     handlers = getattr(rendezvous, "_rendezvous_handlers", {})
     handler: Any = handlers.get("env")
 

@@ -29,7 +29,10 @@ def stack_file_name(pid: int) -> str:
 
 
 def _open_stack_file() -> None:
-    """The file is unlinked at once, and read through /proc. Having it open marks us as safe to signal."""
+    """Open the file that this process's stacks are written to.
+
+    It is unlinked at once, and read through /proc. Having it open marks the process as safe to signal.
+    """
     try:
         path = f"{os.environ[SCRATCH_VARIABLE]}/{stack_file_name(os.getpid())}"
         fd = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)

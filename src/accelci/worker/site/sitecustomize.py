@@ -5,7 +5,7 @@ import sys
 
 
 def _run_shadowed() -> str:
-    """Return the file that it has run, if there is one."""
+    """Run the `sitecustomize` that this one shadows. Returns its file, if there is one."""
     from importlib.machinery import PathFinder
 
     later = sys.path[sys.path.index(os.path.dirname(__file__)) + 1 :]

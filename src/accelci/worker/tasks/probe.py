@@ -11,7 +11,10 @@ from accelci.worker.protocol import DeviceFault, Probe, ProbePassed, ProbeStage
 
 
 def run(task: Probe, channel: Channel) -> int:
-    """Exit only when told to, since leaving first would break the connection under a slower rank."""
+    """Make each check that the supervisor asks for.
+
+    The rank exits only when told to, since leaving first would break a slower rank's connection.
+    """
     rank, device = int(os.environ["RANK"]), None
     while isinstance(stage := channel.receive(), ProbeStage) and stage.step:
         used = 0.0

@@ -49,7 +49,10 @@ def run(task: RunScript, channel: Channel) -> int:
 
 
 def _keep_port(ours: int, rendezvous: Any) -> None:
-    """Lead the ranks to our store. Under torchrun, a port that a script names must be the agent's."""
+    """Connect the ranks to our store, whichever address the script names.
+
+    Under torchrun too, a port that a script names must be the agent's.
+    """
     create = rendezvous._create_c10d_store
 
     def create_store(hostname: str, port: int, *values: Any, **keywords: Any) -> Any:

@@ -62,7 +62,7 @@ class Catalog:
         self._read_by_learned: set[str] = set()
 
     def note_volatile(self, request: Request, program: Program, occasion: object) -> bool:
-        """Stop sharing a module whose inputs were never the same twice. Returns whether it found one."""
+        """Stop preloading a module whose inputs were never the same twice. Returns whether it found one."""
         now = Surroundings(program.env, request.cwd, program.argv)
         count = len(self.unshared)
         own = [each for each in self.templates if each.steps and each.parent and _leads(each, program.steps)]
@@ -81,7 +81,10 @@ class Catalog:
     def choose(
         self, request: Request, program: Program, learned: Sequence[str], may_build: bool
     ) -> Template | Build | None:
-        """Return None for a cold start."""
+        """Choose the template to fork a child from, or the one to build first.
+
+        Returns None for a cold start.
+        """
         if any(tuple(program.steps[: len(steps)]) == steps for steps in self._need_cold):
             return None
         # The program may change a variable first, and import such a module afterwards.
@@ -110,7 +113,7 @@ class Catalog:
         return best
 
     def differences(self, request: Request, program: Program) -> set[str]:
-        """Name what keeps templates from serving this program."""
+        """Name the differences that make the existing templates unsuitable for this program."""
         now = Surroundings(program.env, request.cwd, program.argv)
         return {
             inputs.first_difference(each.accesses, now)
@@ -142,7 +145,10 @@ class Catalog:
             used = used.parent
 
     def note_failure(self, build: Build, step: str, verdict: Verdict) -> None:
-        """`step` is the one that the build had begun."""
+        """Record why a template could not be built, so that it is not tried again.
+
+        `step` is the import that the build had begun.
+        """
         if verdict is Verdict.NOTHING_NEW and build.parent:
             build.parent.done.update(build.steps)
         elif verdict is Verdict.DIFFERS or (build.is_own and not step):

@@ -27,7 +27,11 @@ _PR_SET_MM, _PR_SET_MM_MAP = 35, 14
 
 
 def run(request: Request, proxy: socket.socket, fds: list[int]) -> NoReturn:
-    """Call with the sys.path that the imports will see. For a cold start after all, it exits unannounced."""
+    """Take on the state of the requesting process, and run its program.
+
+    Call with the sys.path that the imports will see. If the program must start cold after all, this exits
+    without telling the proxy.
+    """
     folder = request.env[SCRATCH_VARIABLE]
     try:
         _become(request, proxy, fds)

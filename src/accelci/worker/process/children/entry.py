@@ -34,7 +34,10 @@ def search_path(request: Request) -> list[str]:
 
 
 def program_of(request: Request, fds: list[int], unshared: Container[str]) -> Program:
-    """A program that cannot be read is unclear, and Python will say why as it starts cold."""
+    """Work out which program a request runs, and what it imports.
+
+    One that cannot be read is marked as unclear, so it starts cold and Python reports the error.
+    """
     try:
         return _read_program(request, fds, unshared)
     except (OSError, RuntimeError):  # a path is too long, loops or is forbidden, or the code is too deep

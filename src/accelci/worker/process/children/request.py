@@ -31,17 +31,20 @@ class Request(NamedTuple):
 
     @property
     def mode(self) -> str:
-        """-c or -m. Empty for a script."""
+        """Return -c or -m, or an empty string for a script."""
         return self.argv[0] if self.argv[0] in ("-c", "-m") else ""
 
     @property
     def options(self) -> list[str]:
-        """The interpreter's own."""
+        """Return the interpreter's own options."""
         return self.command[1 : -len(self.argv) - bool(self.mode)]
 
     @property
     def is_understood(self) -> bool:
-        """Not so for a program on standard input, or a joined form such as `-mtool` or `-uc`."""
+        """Whether the command line can be parsed.
+
+        A program on standard input cannot, nor a joined form such as `-mtool` or `-uc`.
+        """
         before = self.command[: -len(self.argv)]
         if self.mode:
             return before[-1:] == [self.mode]

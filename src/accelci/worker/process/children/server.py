@@ -57,7 +57,7 @@ class _Building:
 
 
 def run(listener: socket.socket, gang_parent: int, can_fork_children: bool) -> int:
-    """Be the server, in a fork of the gang's parent, until the gang ends."""
+    """Run the server, in a fork of the gang's parent, until the gang ends."""
     processes.keep_only_descriptors({fd: fd for fd in (0, 1, 2, listener.fileno(), gang_parent)})
     channel = Channel(gang_parent)
     try:
@@ -90,7 +90,10 @@ class Server:
         self._confinement = _confinement(os.getpid())
 
     def serve(self, root: socket.socket | None) -> None:
-        """`root` is the link to a template that is a fork of this process, if that has imported torch."""
+        """Answer new processes, and follow the templates that are being built.
+
+        `root` is the link to a template that is a fork of this process, if that has imported torch.
+        """
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         if root:
             self._add(root, template.summary(), Build(None), None)
@@ -236,7 +239,7 @@ def _close(link: socket.socket, fds: list[int]) -> None:
 
 
 def _confinement(pid: int) -> list[object]:
-    """Return what a fork could not take on from a process: its user, namespaces, processors and the like."""
+    """Return what a fork could not copy from a process: its user, namespaces, CPUs and the like."""
     status = [
         line for line in processes.read_proc(pid, "status").splitlines() if line.startswith(_STATUS_FIELDS)
     ]

@@ -24,7 +24,7 @@ class ForkServerStarter:
 
     @property
     def fds(self) -> list[int]:
-        """What to wait for before calling `attend`."""
+        """Return the descriptors to wait on before calling `attend`."""
         return [fd for fd in [(self._channel or self._listener).fileno()] if fd >= 0]
 
     def attend(self, wakeups: processes.Wakeups) -> list[Message]:

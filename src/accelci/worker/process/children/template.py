@@ -75,7 +75,7 @@ def serve(server: socket.socket) -> int:
 
 
 def _report_changes(proxies: dict[int, _Proxy], hung_up: set[int]) -> None:
-    """Have each proxy stop, go on and end with its child, and the other way round for a kill."""
+    """Make each proxy stop, continue and end with its child, and kill a child whose proxy was killed."""
     for pid, status in processes.changed_children(os.WUNTRACED | os.WCONTINUED):
         if pid not in proxies:  # a template
             continue

@@ -87,7 +87,7 @@ def extend(observer: Observer, seen: inputs.Surroundings, steps: Sequence[str], 
 
 
 class _WatchedArgv(list[str]):
-    """sys.argv, which says when it is read."""
+    """A stand-in for sys.argv that reports when it is read."""
 
     on_read: Any = bool
 
@@ -212,7 +212,10 @@ class _Step(Recorder):
             self.note(inputs.EXISTS, path, bool(inputs.file_stamp(path)))
 
     def _note_warning(self, *values: object, **keywords: object) -> None:
-        """By the time that a process makes this import, it may have turned warnings into errors."""
+        """Refuse an import that warns.
+
+        By the time that a process makes the import, it may have turned warnings into errors.
+        """
         if not self._is_own and warnings.filters is self._filters:  # or the module has hidden it itself
             self._refuse("it warns")
 

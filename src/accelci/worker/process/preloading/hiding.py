@@ -1,4 +1,4 @@
-"""Keeps preloaded modules out of a fork's sight until it imports them, and checks them then."""
+"""Hides preloaded modules from a fork until it imports them, and then checks that they are still valid."""
 
 from __future__ import annotations
 
@@ -109,7 +109,7 @@ _GONE = object()
 
 
 def _namespace(module: object) -> dict[str, Any]:
-    """Return a module's names, without waking one that loads lazily."""
+    """Return a module's namespace, without making a lazy module load."""
     return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
 
 

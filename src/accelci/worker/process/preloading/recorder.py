@@ -224,7 +224,10 @@ class Recorder(contextlib.ExitStack):
         return real(environ, key)
 
     def _list_variables(self, real: Any, environ: Any) -> Any:
-        """Take a loop over the environment as no look-up. torch's dependencies only filter it."""
+        """List the variables without counting that as a look-up of each.
+
+        torch's dependencies only filter the list.
+        """
         names = list(real(environ))
         self._listed = names[::-1]
         return iter(names)
