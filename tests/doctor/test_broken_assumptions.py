@@ -74,3 +74,11 @@ def test_a_broken_link_fails_only_the_collectives(project):
     assert (checks.code, checks.having("failed")) == (3, ["collectives"])
     assert "peer access failed" in checks.said["collectives"]
     assert (checks.status["stacks"], checks.status["deadlock"]) == ("ok", "skipped")
+
+
+@pytest.mark.parametrize(("count", "dead"), [(1, "0"), (2, "0"), (2, "1")])
+def test_a_dead_device_that_the_tool_calls_healthy_fails_the_preflight(project, count, dead):
+    simulate(project, "cuda", count).misbehave(dead={dead: "raise"})
+    checks = thorough(project, "--check", "preflight")
+    assert (checks.code, checks.having("failed")) == (3, ["preflight"])
+    assert f"cuda device {dead} (NVIDIA H100) cannot hold a tensor" in checks.said["preflight"]

@@ -105,3 +105,11 @@ def test_names_homes_and_addresses_go(user, host, address):
 )
 def test_versions_addresses_of_buses_and_keys_stay(text):
     assert scrubber(texts=[text], names=["gpu"]).tool_output(text) == text
+
+
+@pytest.mark.parametrize(
+    "text", ["on node7", "Node7:29500", r"'failed\nnode7'", "\x1b[1mnode7", "[node7.lab.quiz.org]:29500"]
+)
+def test_a_name_goes_in_lower_case_after_an_escape_and_with_its_domain(text):
+    clean = scrubber(names=["Node7"]).text(text)
+    assert (re.search("(?i)node7|quiz", clean), len(clean)) == (None, len(text))

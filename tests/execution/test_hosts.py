@@ -203,6 +203,14 @@ def test_doctor_proves_a_host_or_says_what_to_fix(project):
     assert (bare.code, "Install torch for cuda" in bare.output) == (3, True)
 
 
+@pytest.mark.parametrize(("model", "count", "dead"), [("MIG", 2, "1"), ("some MIG", 5, "2")])
+def test_doctor_tries_the_devices_that_cannot_join_its_widest_lease(project, model, count, dead):
+    host = project.simulate("cuda", count, model=model)
+    host.misbehave(dead={dead: "raise"})
+    run = project.accelci("doctor")
+    assert (run.code, f"cuda device {host.uuid(int(dead))} (" in run.output) == (3, True)
+
+
 def test_plain_pytest_uses_the_local_accelerator_and_says_what_does_not_fit(project):
     project.simulate("cuda", 2)
     project.tests("@pytest.mark.nproc(2, 4)\ndef test_it(device): assert device.type == 'cuda'")

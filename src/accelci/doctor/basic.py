@@ -5,6 +5,7 @@ from collections.abc import Callable
 from accelci.backends import advice
 from accelci.backends.masks import device_ids
 from accelci.config.model import Suite
+from accelci.doctor.session import try_each
 from accelci.errors import InfrastructureError
 from accelci.execution.executor import Executor
 from accelci.execution.gangs.preflight import DeviceUnfit
@@ -35,6 +36,9 @@ class Doctor(Supervisor):
                 executor.dispatcher.devices_failed(unfit.devices)
             finally:
                 lease.release()
+        # MIG slices, and whatever else could not join that lease.
+        others = [d for d in host.devices if d not in lease.devices and d.key not in host.unfit]
+        await try_each(executor, others[: self.request.limit - len(lease.devices)], Suite())
         versions = ", ".join(f"{name} {version}" for name, version in launcher.software.items())
         self.say_ok(f"leased {device_ids(lease.devices)}; the disks have room")
         self.say_ok(f"{launcher.python} loads torch for {backend}" + (f" ({versions})" if versions else ""))

@@ -28,6 +28,7 @@ from accelci.worker.process.gang_parent import CLEAN_UP_SECONDS
 T = TypeVar("T")
 Work = Callable[[Session], Awaitable[T]]
 
+UNFIT_FIX = "Reset or free these. The checks go on with the others."
 # A whole check gets this many times the limit for one step.
 _STEPS_PER_CHECK = 3
 
@@ -37,6 +38,7 @@ class _Job(Supervisor):
 
     task: Work[Any]
     folder: Path
+    unfit: dict[str, str]  # what earlier checks have found
     session: Session | None = None
     value: Any = None
     raised: Failed | Skipped | None = None
@@ -46,6 +48,7 @@ class _Job(Supervisor):
             await Supervisor.work(self, executor)
             return self.result
 
+        executor.host.unfit |= self.unfit
         self.session = Session(executor, self.folder, run_suites)
         limit = _STEPS_PER_CHECK * executor.launcher.timeout
         try:
@@ -147,18 +150,22 @@ class Examination:
         )
         shares = request.env == self.env and not request.image and not request.setup
         job = _Job(request, self._listen, self.new_folder(), lambda result: None)
-        job.task, job.folder = work, self.folder
+        job.task, job.folder, job.unfit = work, self.folder, self.listed.unfit if self.listed else {}
         if shares and self.listed:  # the preflight finds a device that has gone bad since
             job.listed = self.listed.devices
         result = job.run(self._warm() if shares else None, keep_zygotes=True)
+        gone_bad = ""
         if job.session:
             self._remember(job.session.host.devices)
+            gone_bad = self._take_unfit(job.session.host)
             if shares:  # a start mode that has failed is not tried again
                 self._warm().first_mode = job.session.launcher.mode
         if job.signal:
             raise Interrupted(job.signal)
         if job.raised:
             raise job.raised
+        if gone_bad:  # the job may have passed on other devices
+            raise Failed(gone_bad, UNFIT_FIX)
         for fault in result.faults:
             if fault.fatal:
                 raise Failed(fault.cause, fault.fix, fault.detail)
@@ -205,6 +212,13 @@ class Examination:
 
     def _remember(self, devices: Sequence[Device]) -> None:
         self.processes.update(process for device in devices for process in device.processes)
+
+    def _take_unfit(self, host: Host) -> str:
+        """Keep later checks off the devices that a job has found unfit. Describes the new ones."""
+        known = self.listed.unfit if self.listed else host.unfit
+        new = [device for device in host.devices if device.key in host.unfit.keys() - known.keys()]
+        known.update(host.unfit)
+        return "; ".join(map(host.why_unfit, new))
 
     def _listen(self, event: Event) -> None:
         if isinstance(event, FaultFound):

@@ -38,6 +38,9 @@ _TABLE_WORD = re.compile(
 _HOLDER = re.compile(r"(of uid [0-9]+ \()(.*?)(?=\) since)")
 
 _PATH_TAIL = r"""(?:(?!/(?:site|dist)-packages/)[^\s"'\\,:;|)])*"""
+# A name starts a word, or follows an escaped line break or a colour code.
+_BEFORE_A_NAME = r"(?<![^\W_])|\\[nrt]|\[[0-9;]*m"
+_DOMAIN = r"(?:(?:\.[a-z][a-z0-9-]*){2,})?"
 _URL_HOST = re.compile(r"""(://)([^\s/"'\\]+)""")
 _EMAIL = re.compile(r"()(?<![\w.+-])([\w.+-]+@[\w-]+(?:\.[\w-]+)+)")
 _MAC = re.compile(r"()(?<![\w:])((?:[0-9a-f]{2}:){5,}[0-9a-f]{2})(?![\w:])", re.IGNORECASE)
@@ -109,8 +112,9 @@ class Scrubber:
         self._identifiers = re.compile(
             rf"(?P<hex>(?i:{_HEX_ID}))|{_GAUDI_ID}|(?<![0-9A-Za-z])(?:{_any_of(serials)})(?![0-9A-Za-z])"
         )
-        words = _any_of(name for name in names if len(name) > 1 and not name.isdigit())
-        self._names = re.compile(rf"()(?<![^\W_])({words})(?![^\W_])")
+        names = [name for name in names if len(name) > 1 and not name.isdigit()]
+        words = _any_of([*names, *map(str.lower, names)])  # a resolver may answer in lower case
+        self._names = re.compile(rf"({_BEFORE_A_NAME})((?:{words})(?![^\W_]){_DOMAIN})")
         folders = _any_of(home.rstrip("/") for home in homes if len(home) > 1)
         self._homes = re.compile(rf"()((?:(?:{folders})(?![\w-])|/(?:home|Users)/|/root\b){_PATH_TAIL})")
 

@@ -52,6 +52,18 @@ async def lease_exactly(queue: LeaseQueue, devices: Sequence[Device], purpose: s
     return lease
 
 
+async def try_each(executor: Executor, devices: Sequence[Device], place: Suite) -> None:
+    """Probe each device on its own, unless that has been done, and mark those that fail as unfit."""
+    for device in devices:
+        lease = await lease_exactly(executor.lease_queue, [device], "doctor")
+        try:
+            await executor.preflight.ensure(lease, place, counts_itself=True, collective=False)
+        except DeviceUnfit as unfit:
+            executor.dispatcher.devices_failed(unfit.devices)
+        finally:
+            lease.release()
+
+
 class Program:
     """A sample that is running on a gang. It owns the tracker of the ranks' exits."""
 
@@ -95,7 +107,7 @@ class Session:
         self.launcher = executor.launcher
         self.run_suites = run_suites
         self.place = Suite(working_directory=str(folder))
-        self._preflight = executor.preflight
+        self._executor = executor
         self._queue = executor.lease_queue
         self._folder = folder
 
@@ -116,11 +128,14 @@ class Session:
         """Lease devices and run a job's preflight, which also waits for what an earlier kill has left."""
         async with self.lease(count) as lease:
             try:
-                await self._preflight.ensure(lease, self.place, True, count > 1)
+                await self._executor.preflight.ensure(lease, self.place, True, count > 1)
             except DeviceUnfit as unfit:
                 causes = (f"{self.host.label(device)} {reason}" for device, reason in unfit.devices)
                 raise Failed("; ".join(causes), "Reset the device.") from None
             yield lease
+
+    async def try_each(self, devices: Sequence[Device]) -> None:
+        await try_each(self._executor, devices, self.place)
 
     @contextlib.asynccontextmanager
     async def start(

@@ -3,7 +3,7 @@
 from accelci.backends import advice
 from accelci.backends.masks import device_ids
 from accelci.backends.readings import describe_unread
-from accelci.doctor.examination import Examination
+from accelci.doctor.examination import UNFIT_FIX, Examination
 from accelci.doctor.outcome import Failed
 from accelci.job import labelled
 from accelci.results import Fault
@@ -25,7 +25,7 @@ def check(exam: Examination) -> str:
         host.on_fault(Fault(cause=cause, fix=fix))
     host.require_promised(request.promised, request.job.target)
     if host.unfit:
-        raise Failed(host.describe_unfit(), "Reset or free these. The checks go on with the others.")
+        raise Failed(host.describe_unfit(), UNFIT_FIX)
     if unread := [*describe_unread(host.devices), *filter(None, [host.pairing.unread])]:
         raise Failed(" ".join(unread))
     backend = labelled(host.backend.stack.name, request.emulated)
