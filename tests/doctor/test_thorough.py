@@ -59,6 +59,12 @@ def test_each_vendors_devices_are_told_apart(project, backend, model, evidence):
     assert evidence in checks.said["order"]
 
 
+def test_the_variables_beside_intels_mask_do_not_make_ranks_start_cold(project):
+    simulate(project, "xpu", 1)
+    checks = thorough(project, "--check", "start-modes")
+    assert (checks.code, "shared, masked, cold" in checks.said["start-modes"]) == (0, True)
+
+
 def test_it_waits_for_a_lease_and_leaves_nothing_after_ctrl_c(project, tmp_path):
     (temporary := tmp_path / "temporary").mkdir()
     project.env["TMPDIR"] = str(temporary)

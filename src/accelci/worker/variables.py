@@ -16,6 +16,7 @@ NATIVE_VARIABLES = re.compile(
 # Those of them that accelci or torchrun sets for each gang or rank, and that are read only when needed.
 _READ_LATE = re.compile(
     r"TORCH(ELASTIC|INDUCTOR)_.*|TORCH_NCCL_ASYNC_ERROR_HANDLING|TORCH_EXTENSIONS_DIR|.*_DEVICE_ORDER|PYTORCH_NVML_BASED_CUDA_CHECK"
+    r"|ZE_FLAT_DEVICE_HIERARCHY"
 )
 
 
