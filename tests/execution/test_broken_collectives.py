@@ -4,7 +4,7 @@ import asyncio
 import os
 
 import pytest
-from support.suites import pytest_in
+from support.suites import outcomes_by_suite, pytest_in
 
 from accelci import backends
 from accelci.host.devices import Host
@@ -172,3 +172,43 @@ def test_a_container_gets_every_mig_slice_and_still_never_pairs_them(project):
     lease.release()
     host.narrow_to(lease)
     assert (len(host.devices), host.widest(4)) == (4, 1)
+
+
+def test_a_module_that_skips_itself_on_too_few_devices_is_lost(project):
+    project.simulate("cuda", 2, model="MIG")
+    skips = "if torch.cuda.device_count() < 2: pytest.skip('needs two', allow_module_level=True)\n"
+    for folder in ("marked", "unmarked"):
+        project.tests(f"{skips}@pytest.mark.nproc(2)\ndef test_two(): ...", f"{folder}/test_wide.py")
+        project.tests("pytest.importorskip('no_such_module')", f"{folder}/test_optional.py")
+        project.tests("@pytest.mark.nproc(1)\ndef test_one(): ...", f"{folder}/test_narrow.py")
+    project.configure(marked=pytest_in("marked"), unmarked=pytest_in("unmarked", nproc=2))
+    run = project.run()
+    expected = {"test_wide.py": "infrastructure", "test_optional.py": "skipped", "test_one": "passed"}
+    assert outcomes_by_suite(run) == {"marked": expected, "unmarked": expected}
+    assert (run.code, run.result.unaccounted_suites()) == (3, [])
+
+
+def test_a_failure_is_not_the_hosts_for_naming_the_collective_library(project):
+    project.simulate("cuda", 2).misbehave(collectives="broken")
+    project.tests(
+        """
+        CHILD = "import simulated_runtime as s; s.connect('nccl', 1)"
+
+        def test_prints(): print("NCCL error: handled"); assert 1 == 2
+        def test_known(): print("NCCL version 2.27"); assert 1 == 2
+        def test_in_its_source():
+            library = "nccl"
+            assert 1 == 2
+        def test_child(): assert not subprocess.call([sys.executable, "-c", CHILD])
+        """
+    )
+    project.configure(
+        top={"known-failures": {"cuda": ["test_it.py::test_known"]}},
+        unit=pytest_in(".", nproc=2, **{"find-culprits": False}),
+        command={"run": "echo NCCL version 2.27; echo error: no such model; false", "nproc": 2},
+    )
+    assert project.run().outcomes == {
+        **dict.fromkeys(["test_prints", "test_in_its_source", "command"], "failed"),
+        "test_known": "xfailed",
+        "test_child": "infrastructure",
+    }

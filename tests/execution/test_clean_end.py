@@ -192,3 +192,22 @@ def test_a_kernel_that_fails_after_a_scripts_last_line_fails_the_script(project,
     run = project.run()
     (failure,) = run.case("script").failures
     assert (run.code, failure.ranks, "device-side assert" in failure.message) == (1, (1,), True)
+
+
+@pytest.mark.parametrize("warm", [True, False])
+def test_a_kernel_that_fails_after_a_commands_program_has_ended_fails_the_command(project, warm):
+    project.simulate("cuda", 1)
+    project.write("guilty.py", "launch('assert', torch.ones(1, device='cuda'))", HEADER)
+    project.write("sound.py", "torch.ones(1, device='cuda')", HEADER)
+    # Tests of device-side asserts leave them to a child, whose device then stays in error.
+    project.write(
+        "parent.py", "import subprocess, sys; subprocess.run([sys.executable, 'guilty.py'], check=True)"
+    )
+    guilty = {"alone": "python guilty.py", "first": "python guilty.py; true", "rank": "torchrun guilty.py"}
+    sound = {"sound": "python sound.py", "parent": "python parent.py"}
+    project.configure(
+        1, **{name: {"run": run, "nproc": 1, "warm": warm} for name, run in (guilty | sound).items()}
+    )
+    run = project.run()
+    assert run.outcomes == dict.fromkeys(guilty, "failed") | dict.fromkeys(sound, "passed")
+    assert all("device-side assert" in run.case(name).attempts[0].output[0].text for name in guilty)

@@ -131,3 +131,25 @@ def test_a_test_that_is_too_large_fails_at_its_first_try(project):
     project.script(FILLS * 2)
     project.configure(1, large={"script": "script.py", "nproc": 1})
     assert attempts(project.run(), "large") == ["failed"]
+
+
+def test_a_failure_is_not_tried_again_for_quoting_a_busy_driver(project):
+    project.simulate("cuda", 1)
+    project.tests(
+        """
+        def test_quotes():
+            print("EJ0001: Failed to initialize the HCCP process.")
+            is_second, _ = Path("ran").exists(), Path("ran").touch()
+            assert is_second
+        """
+    )
+    project.configure(1, unit=pytest_in(".", nproc=1, **{"find-culprits": False}))
+    assert attempts(project.run(), "test_quotes") == ["failed"]
+
+
+def test_memory_that_outlasts_a_clean_exit_does_not_fail_a_gangs_later_test(project):
+    project.simulate("cuda", 1).misbehave(frees_late=3600)
+    project.tests("import simulated_runtime as s\ndef test_small(): ...\ndef test_large(): s.fill(0, 0.7)")
+    project.configure(1, **{name: pytest_in(".", nproc=1) for name in ("first", "second")})
+    run = finish(project, project.start("run", "--target", "cuda"))
+    assert [[each.outcome.value for each in case.attempts] for case in run.result.cases] == [["passed"]] * 4

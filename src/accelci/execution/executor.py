@@ -173,7 +173,7 @@ class Executor:
             return
         try:
             driver.is_clear_of_leftovers = await self.preflight.ensure(
-                grant.lease, kind.suite.config, kind.joins_group, grant.has_collectives
+                grant.lease, kind.suite.config, kind.joins_group, grant.has_collectives, kind.reusable
             )
         except NoTorch:
             if kind.role is not Role.SHELL:

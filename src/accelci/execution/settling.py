@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from accelci.execution.debug import log
-from accelci.execution.diagnosis.causes import COLLECTIVE, mentions
+from accelci.execution.diagnosis.causes import COLLECTIVE, may_be_due_to
 from accelci.execution.investigating import Investigator
 from accelci.execution.model.choices import Choices
 from accelci.execution.model.work import SuiteRun, Test
@@ -129,7 +129,7 @@ class Settler:
         links = self._host.links(run.config)
         # A collection error names no devices.
         devices = [d for d in self._host.devices if d.id in attempt.devices or not attempt.devices]
-        return links.fault_of(devices) if is_certain or mentions(attempt, COLLECTIVE) else None
+        return links.fault_of(devices) if is_certain or may_be_due_to(attempt, COLLECTIVE) else None
 
     def _settle_failure(self, ended: AttemptEnded) -> None:
         test, attempt, host = ended.test, ended.attempt, self._host

@@ -25,6 +25,7 @@ _OF_AN_OUTER_TEST = (
     "ACCELCI_CALLS",
     "ACCELCI_WARM",
     "ACCELCI_PYTEST_TROUBLE",
+    "ACCELCI_COMMAND_PARENT",
     "PYTEST_CURRENT_TEST",
 )
 # What tells a process its place in a launch: from torchrun and Kubernetes' training operators, DeepSpeed,

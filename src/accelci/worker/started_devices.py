@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import faulthandler
+import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from accelci.worker.failure_kinds import FailureKind
 from accelci.worker.protocol import Error
-from accelci.worker.registry import Stack
+from accelci.worker.registry import STACKS, Stack
 from accelci.worker.unpatched import Real
 
+SYNCHRONISE_SECONDS = 30.0
 _FUNCTIONS = (
     "is_initialized",
     "device_count",
@@ -59,3 +63,28 @@ def late_error(error: Exception, after: str) -> Error:
     """Describe what `synchronise` has raised."""
     summary, _, detail = f"{type(error).__name__}: {error}".partition("\n")
     return Error(FailureKind.ERROR, Real.monotonic(), f"its device failed after {after}: {summary}", detail)
+
+
+def check_at_exit(command_parent: int) -> None:
+    """Make a program or rank of a `run` suite exit with 1 if the work that it has queued fails or hangs."""
+    stack = STACKS.get(os.environ.get("ACCELCI_BACKEND", ""))
+    if not stack or hasattr(sys, "last_value") or not (devices := Devices(stack)).any_started:
+        return
+    if "LOCAL_RANK" not in os.environ and _is_child_of_python(command_parent):
+        return  # tests of device-side asserts use such a child, whose device rightly stays in error
+    faulthandler.dump_traceback_later(SYNCHRONISE_SECONDS, file=2, exit=True)
+    try:
+        devices.synchronise()
+    except Exception as error:
+        sys.stdout.flush()
+        print(f"accelci: {late_error(error, 'the program had ended').message}", file=sys.stderr, flush=True)
+        Real.exit(1)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _is_child_of_python(command_parent: int) -> bool:
+    parent = os.getppid()
+    return parent != command_parent and Path(os.path.realpath(f"/proc/{parent}/exe")).name.startswith(
+        "python"
+    )

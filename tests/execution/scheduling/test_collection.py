@@ -1,5 +1,6 @@
 """What is collected, at any width, becomes exactly one test or case."""
 
+import dataclasses
 from pathlib import Path
 
 import pytest
@@ -148,3 +149,16 @@ def test_a_test_that_its_own_gang_lacks_fails_unless_every_rank_skipped_its_modu
     collection.absorb(GangKind(test.kind.suite, Role.PYTEST_RANKS, 2), listings)
     absence = collection.absence(test, listings)
     assert (absence and absence.outcome) is outcome
+
+
+def test_a_skipped_module_is_lost_only_if_a_whole_host_would_have_collected_it_wider():
+    def outcome(nproc):
+        plan = CollectionPlan(dataclasses.replace(suite_run(nproc=[nproc]), may_use_markers=False), 2, False)
+        collection = SuiteCollection(plan, JobFacts("cuda", 4, Selection(), Path("/w")))
+        while due := collection.due():
+            for kind in due:
+                collection.absorb(kind, [listing(SKIPPED)] * kind.processes)
+        (case,) = collection.finish()
+        return case.outcome
+
+    assert (outcome(2), outcome(3)) == (Outcome.SKIPPED, Outcome.INFRASTRUCTURE)

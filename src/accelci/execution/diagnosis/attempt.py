@@ -19,6 +19,7 @@ from accelci.worker.protocol import (
     Synchronising,
     TestEnded,
 )
+from accelci.worker.started_devices import SYNCHRONISE_SECONDS
 
 _SLOW_PEER_SECONDS = 30.0
 _DISAGREEMENT = "A test must skip on all of its ranks or on none. Make the condition the same on each."
@@ -30,7 +31,7 @@ class _Grace(Enum):
     PEERS = PEER_GRACE_SECONDS
     TEARDOWN = 10.0
     DEVICES_AFTER_FAILURE = 5.0
-    DEVICES = 30.0  # for the work that a test has left queued, once every rank has ended it
+    DEVICES = SYNCHRONISE_SECONDS  # for the work that a test has left queued, once every rank has ended it
 
 
 class AttemptTracker(Tracker):

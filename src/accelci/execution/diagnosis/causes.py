@@ -1,9 +1,10 @@
 """Finds the error that an attempt failed for, also where a child process printed it. Pure."""
 
 import re
+from collections.abc import Iterator
 
 from accelci.report.text import printable
-from accelci.results import FAILING, Attempt, FailureKind
+from accelci.results import EXCEPTIONS, FAILING, Attempt, Failure, FailureKind
 
 # As torch, the vendors' runtimes and libraries, Python and C++ say it.
 OUT_OF_MEMORY = re.compile(
@@ -28,6 +29,11 @@ _CHILD_FAILED = re.compile(
     r"return ?code|exit[ _]?(code|status)|CalledProcessError|ProcessExitedException|ChildFailedError",
     re.IGNORECASE,
 )
+_RAISED = (*EXCEPTIONS, FailureKind.IMPORT, FailureKind.SHARED_TEARDOWN)
+# An exception as pytest or Python prints it, with the line that continues it, or a frame inside torch.
+_TRACEBACK_LINE = re.compile(
+    r"^E  .*|^(?:\[rank\d+\]: )?[\w.]+(?:Error|Exception): .*\n?.*|/torch/distributed/\w+\.py", re.MULTILINE
+)
 _TROUBLE = re.compile(r"error|exception|fail|fatal|in use|bad_alloc", re.IGNORECASE)
 # Warnings, and what make and pytest add after the real error.
 _NO_CAUSE = re.compile(r"(?i:warn)|^\[?W\d* |^make(\[\d+\])?: |^=+ .* =+$|^\d+ (failed|error)")
@@ -48,15 +54,28 @@ def first_cause(attempt: Attempt, pattern: re.Pattern[str]) -> str:
     return cause if pattern.search(cause) else ""
 
 
-def mentions(attempt: Attempt, pattern: re.Pattern[str]) -> bool:
-    """Whether a failed attempt's errors, stacks or output match anywhere."""
-    texts = [text for failure in attempt.failures for text in (failure.message, failure.detail)]
-    texts += [part.text for part in attempt.output]
-    return attempt.outcome in FAILING and any(map(pattern.search, texts))
+def may_be_due_to(attempt: Attempt, pattern: re.Pattern[str]) -> bool:
+    """Whether any error of a failed attempt matches. Its source and its other output do not count."""
+    printed = "\n".join(part.text for part in attempt.output)
+    errors = (text for failure in attempt.failures for text in _errors(failure, printed))
+    return attempt.outcome in FAILING and any(map(pattern.search, errors))
+
+
+def _errors(failure: Failure, printed: str) -> Iterator[str]:
+    """Yield the message, the exceptions and stacks behind it, and a failed process's printed errors."""
+    yield failure.message
+    if failure.kind not in (*_RAISED, FailureKind.EXIT):
+        yield failure.detail  # the stacks of a hang or a crash
+    text = printable(f"{failure.detail}\n{printed}")
+    yield from _TRACEBACK_LINE.findall(text)
+    if failure.kind not in _RAISED or _CHILD_FAILED.search(failure.message):
+        yield from filter(_is_trouble, text.splitlines())
+
+
+def _is_trouble(line: str) -> bool:
+    return bool(_TROUBLE.search(line)) and not _NO_CAUSE.search(line)
 
 
 def _last_trouble(printed: str) -> str:
     lines = _TORCHRUN_SUMMARY.split(printable(printed))[0].splitlines()
-    return next(
-        (line for line in reversed(lines) if _TROUBLE.search(line) and not _NO_CAUSE.search(line)), ""
-    )
+    return next(filter(_is_trouble, reversed(lines)), "")

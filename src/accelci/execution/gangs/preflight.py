@@ -90,9 +90,12 @@ class Preflight:
         self._has_hung: set[Step] = set()  # the stages that a cold rank has spent the whole time-out in
         self._working_mode: StartMode | None = None
 
-    async def ensure(self, lease: Lease, suite: Suite, counts_itself: bool, collective: bool = True) -> bool:
+    async def ensure(
+        self, lease: Lease, suite: Suite, counts_itself: bool, collective: bool, runs_many: bool = False
+    ) -> bool:
         """Prove whatever has not been proven about these devices and this mask, or not since a kill.
 
+        A gang that `runs_many` tests always waits for memory, since only its first gets a try for that.
         Returns whether a probe has just found the devices free of what earlier processes held.
         """
         torch, host = choice_of_torch(suite), self._host
@@ -104,9 +107,11 @@ class Preflight:
         mask = frozenset((torch, device.key) for device in lease.devices)
         proved_at = min(self._proved_at.get(device, 0.0) for device in mask)
         is_stale = self.recovery.frees_late or (proved_at < lease.killed_at and self._follows_kill(lease))
-        needs_link = collective and not host.links(suite).is_proven(lease.devices)
-        if is_due := not proved_at or (not lease.is_shared and (is_stale or needs_link)):
-            await self.prove(lease, suite, allocate=True, collective=collective)
+        needs_all = (
+            not proved_at or is_stale or (collective and not host.links(suite).is_proven(lease.devices))
+        )
+        if is_due := not proved_at or (not lease.is_shared and (needs_all or runs_many)):
+            await self.prove(lease, suite, allocate=True, collective=collective and needs_all)
         elif not counts_itself and mask not in self._counted:
             await self.prove(lease, suite, allocate=False, collective=False)
         self._counted.add(mask)

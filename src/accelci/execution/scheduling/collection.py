@@ -27,6 +27,7 @@ _OWN_TIMEOUT_MARGIN = 1.0
 _POSITIONS_PER_WIDTH = 10**15
 _POSITIONS_PER_TURN = 10**9
 _WHOLE_SUITE = "(suite)"
+_LACKS_IMPORT = "could not import "  # as pytest.importorskip says it
 
 # A test to run, or the result of something that will not run.
 Found = Test | Case
@@ -196,7 +197,7 @@ class SuiteCollection:
         for name, (reason, hides_unmarked) in self._skips.items():
             is_skipped = hides_unmarked or not any(is_within(test, name) for test in names)
             if is_skipped and self._claim(name, 0):
-                yield self._case(CaseKind.COLLECTION, name, 0, Outcome.SKIPPED, f"at collection: {reason}")
+                yield self._skipped_module(name, reason)
         for name, count in self._only_on_ranks.items():
             if name not in names and self._claim(name, count):
                 reason = "only ranks collect it, but it has no nproc marker"
@@ -212,6 +213,17 @@ class SuiteCollection:
         return Collected(
             whole=Tally.of(self._keys), own=Tally.of(key for key, own in self._keys.items() if own)
         )
+
+    def _skipped_module(self, name: str, reason: str) -> Case:
+        """A module's tests are lost if it may have skipped itself for devices that the host owes it."""
+        seen, whole = self._plan.widest, self._plan._replace(widest=self._job.limit)
+        owed = max(kind.nproc for kind in whole.survey(self._views)) if seen < whole.widest else seen
+        if seen < owed and not reason.startswith(_LACKS_IMPORT):
+            reason = (
+                f"not run: it skipped itself where this host could give {seen} of {owed} devices: {reason}"
+            )
+            return self._case(CaseKind.COLLECTION, name, 0, Outcome.INFRASTRUCTURE, reason)
+        return self._case(CaseKind.COLLECTION, name, 0, Outcome.SKIPPED, f"at collection: {reason}")
 
     def _survey(self) -> list[GangKind]:
         return self._plan.survey(self._views) if self._runs_pytest and not self._suite.for_pytest else []

@@ -9,7 +9,7 @@ from pathlib import Path
 from accelci.backends.masks import device_ids
 from accelci.errors import InfrastructureError
 from accelci.events import StillRunning
-from accelci.execution.diagnosis.causes import DRIVER_BUSY, OUT_OF_MEMORY, first_cause, mentions
+from accelci.execution.diagnosis.causes import DRIVER_BUSY, OUT_OF_MEMORY, first_cause, may_be_due_to
 from accelci.execution.diagnosis.crashes import explain_crashes
 from accelci.execution.diagnosis.tracking import MergedOutcome, Tracker
 from accelci.execution.dispatcher import Dispatcher
@@ -119,7 +119,7 @@ class Driver(ABC):
         """Whether a failure may be for what the driver still held of an earlier process."""
         if self._preflight.is_virtual or attempt.conflict:
             return False
-        return self._may_have_met_held_memory(attempt) or mentions(attempt, DRIVER_BUSY)
+        return self._may_have_met_held_memory(attempt) or may_be_due_to(attempt, DRIVER_BUSY)
 
     def _may_have_met_held_memory(self, attempt: Attempt) -> bool:
         is_unsure = not (self.is_clear_of_leftovers or attempt.conflict)

@@ -19,7 +19,7 @@ from accelci.execution.waiting import in_thread, now
 from accelci.results import FAILING, Attempt, Case, FailureKind, Outcome
 from accelci.worker.emulation import children
 from accelci.worker.protocol import RunScript
-from accelci.worker.site.accelci_hooks import TROUBLE_VARIABLE
+from accelci.worker.site.accelci_hooks import COMMAND_PARENT_VARIABLE, TROUBLE_VARIABLE
 from accelci.worker.unpatched import Real
 
 # A shell's exit codes for a command that it cannot execute, and for one that it cannot find.
@@ -125,6 +125,8 @@ class ShellDriver(_LaunchDriver):
         command = self._suite.config.command
         if self._launcher.is_emulated:
             command = children.in_shell(command, self._launcher.stack.name)
+        if self._launcher.stack.device_type != "cpu":
+            command = f"export {COMMAND_PARENT_VARIABLE}=$PPID; {command}"
         if self._suite.config.junit:
             self._last_command_file.unlink(missing_ok=True)
             self._trouble_file.unlink(missing_ok=True)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 CALLS_VARIABLE = "ACCELCI_CALLS"
 # Names the file in which a `junit` command's pytest says that it did not end in the usual way.
 TROUBLE_VARIABLE = "ACCELCI_PYTEST_TROUBLE"
+# Set for a `run` suite on devices, to the id of the process that started its shell.
+COMMAND_PARENT_VARIABLE = "ACCELCI_COMMAND_PARENT"
 # Name torch's cache of C++ extensions, and the folder that this gang uses in its place.
 USUAL_EXTENSIONS_VARIABLE, OWN_EXTENSIONS_VARIABLE = "ACCELCI_EXTENSIONS_USUAL", "ACCELCI_EXTENSIONS_OWN"
 # In the gang's scratch folder: a link to each lock that is held, and to the one that each process waits for.
@@ -70,6 +72,9 @@ def install(scratch: str) -> None:
     trouble = os.environ.get(TROUBLE_VARIABLE)
     if trouble and "PYTEST_CURRENT_TEST" not in os.environ:  # or it is a pytest that a test has started
         after_import("_pytest.main", lambda module: _note_pytests_end(module, trouble))
+    parent = os.environ.get(COMMAND_PARENT_VARIABLE)
+    if parent and "PYTEST_CURRENT_TEST" not in os.environ and sys.version_info >= (3, 9):
+        after_import("torch", lambda module: _check_devices_at_exit(int(parent)))
     emulated = os.environ.get("ACCELCI_EMULATE")
     if emulated and sys.version_info >= (3, 9):
         after_import("subprocess", lambda module: _keep_emulator(emulated))
@@ -85,6 +90,20 @@ def _keep_emulator(backend: str) -> None:
     except ImportError:  # the tests have an older accelci of their own
         return
     children.install(backend)
+
+
+def _check_devices_at_exit(command_parent: int) -> None:
+    """Call once torch is imported, so that the check comes before the vendor's own clean-up."""
+    import atexit
+
+    def check() -> None:
+        try:
+            from accelci.worker.started_devices import check_at_exit
+        except ImportError:  # the tests have an older accelci of their own
+            return
+        check_at_exit(command_parent)
+
+    atexit.register(check)
 
 
 def _hook_rendezvous() -> None:
