@@ -125,7 +125,7 @@ def _detected() -> Stack:
     """
     torch = importlib.import_module("torch")
     other_gpu = "cuda" if torch.version.hip else "rocm"
-    # An extension outranks what torch was built for, and may make torch.cuda answer for its own devices.
+    # Try extensions first: one may make torch.cuda report its own devices, whatever torch was built for.
     for stack in sorted(STACKS.values(), key=lambda stack: not stack.extension):
         package = stack.extension.partition(".")[0] or "torch"
         if stack.name in ("cpu", other_gpu) or not importlib.util.find_spec(package):
@@ -238,7 +238,7 @@ def _count_under(stack: Stack, entries: list[str]) -> int:
 def _masked(stack: Stack, entries: list[str]) -> dict[str, str]:
     """Return our environment, with `entries` as its only device mask."""
     replaced = (*stack.lists, *([masks.SYCL_SELECTOR] if stack.name == "xpu" else []))
-    # What hides devices beside the masks names the one device that a process opens.
+    # A variable that hides devices but is no mask names the one device that a process opens.
     pins = [name for name, _ in stack.hidden_by if name not in stack.mask_variables]
     env = {name: value for name, value in os.environ.items() if name not in (*replaced, *pins)}
     env.update(dict.fromkeys(pins if len(entries) == 1 else (), entries[0]))

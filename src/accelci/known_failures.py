@@ -10,7 +10,8 @@ from accelci.node_ids import SEPARATORS, plain_scope
 from accelci.results import FAILING, Case, CaseKind, FailureKind, Outcome
 
 _EXCUSABLE_CASES = (CaseKind.TEST, CaseKind.LAUNCH, CaseKind.COLLECTION)
-# The test did not run, its result is not known, or the failure is not its own.
+# Failures that no entry excuses: the test did not run, its result is not known, or the failure is not its
+# own.
 _NEVER_EXCUSED = (FailureKind.NOT_STARTED, FailureKind.NO_RESULT, FailureKind.SHARED_TEARDOWN)
 
 
@@ -30,7 +31,8 @@ class KnownFailures:
     ) -> None:
         whys = entries if isinstance(entries, Mapping) else dict.fromkeys(entries, "")
         reasons = {entry: f"known failure on {place}" + f": {why}" * bool(why) for entry, why in whys.items()}
-        # A new backend lists thousands, so most must be ruled out by their longest plain part.
+        # A new backend lists thousands of entries, so rule most out quickly by their longest part without a
+        # `*`.
         self._entries = [
             (max(plain_scope(entry).split("*"), key=len), _pattern(plain_scope(entry)), reason, marks_passes)
             for entry, reason in reasons.items()

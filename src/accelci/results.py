@@ -122,7 +122,7 @@ class Attempt(Record, kw_only=True):
     world_size: int  # processes that accelci started
     failures: tuple[Failure, ...] = ()  # the first cause first
     output: tuple[Output, ...] = ()  # kept for attempts that did not pass
-    conflict: Conflict | None = None  # so it ran again, apart from the others
+    conflict: Conflict | None = None  # if set, the test ran again, apart from the others
     gang: int = 0  # the number in the names of its logs
 
 
@@ -267,7 +267,7 @@ class RunOptions(Record, kw_only=True):
     timeout: float | None = None
     repeat: int = 0
     chosen_seed: bool = False
-    other_python: bool = False  # than the job's `python` axis
+    other_python: bool = False  # the Python differs from the job's `python` axis
 
 
 class Origin(Record, kw_only=True):

@@ -52,5 +52,5 @@ class Cpu:
 
 
 BACKEND = Cpu()
-# The same backend where nobody asked for it, but no tool lists a device. `unlisted` then asks torch.
+# The cpu backend when it is chosen only because no tool lists a device. `unlisted` then asks torch.
 FALLBACK = Cpu()

@@ -20,7 +20,8 @@ from accelci.worker.registry import STACKS
 _CSV = "--format=csv,noheader,nounits"
 _GPU_QUERIES = (output.GPU_FIELDS, output.MIG_FIELDS, output.STATE_FIELDS, output.RECOVERY_FIELDS)
 _UNKNOWN_FIELD = "is not a valid field to query"
-# A corrupt infoROM, a GPU that fell off the bus, and any other fault of one GPU. The rows still hold.
+# nvidia-smi's exit codes for a corrupt infoROM, a GPU that fell off the bus, and any other fault of one GPU.
+# Its output can still be used.
 _FAULTS_OF_ONE_GPU = (14, 15, 255)
 _SLICE_RULE = "a MIG slice works only alone, because NCCL does not support MIG"
 # The last is WSL's one file for all GPUs.

@@ -13,13 +13,13 @@ from accelci.backends.readings import with_unread
 GPU_FIELDS = "index,uuid,name,pci.bus_id,memory.total,memory.used"
 PROCESS_FIELDS = "gpu_uuid,pid,process_name,used_gpu_memory"
 STATE_FIELDS = "uuid,ecc.errors.uncorrected.volatile.total,compute_mode,persistence_mode"
-# One unknown field fails a whole query, so each that some drivers lack is asked for by itself.
+# One unknown field fails a whole query, so a field that some drivers lack gets a query of its own.
 MIG_FIELDS = "uuid,mig.mode.current"
 RECOVERY_FIELDS = "uuid,gpu_recovery_action"
-# Jetson's has no prefix.
+# Jetson's UUID has no `GPU-` prefix.
 UUID = re.compile(r"GPU-\w|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _LOST = re.compile(r"requires reset|is lost|unknown error|ERR!", re.IGNORECASE)
-# What may stand among the rows of any query.
+# Lines that nvidia-smi may print among the rows of any query.
 _REMARK = re.compile(r"WARNING|Unable to determine|No running|N/A|Not Supported", re.IGNORECASE)
 
 

@@ -64,7 +64,7 @@ def lifted(stack: Stack, env: Environment) -> dict[str, str]:
 
 def hides_on_purpose(stack: Stack, env: Environment) -> bool:
     """Whether `env` has a mask that is written to hide all of this stack's devices."""
-    # A stack has its own way to hide them where an empty mask may show everything.
+    # Where an empty mask may show every device, the stack has a value of its own for hiding them.
     nothing = _NOTHING - {""} | {value for _, value in stack.hidden_by} if stack.hidden_by else _NOTHING
     mask = mask_in_force(env, stack.lists or stack.mask_variables[:1])
     return mask is not None and mask.strip().lower() in nothing

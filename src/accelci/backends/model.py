@@ -73,8 +73,8 @@ class Device(Struct, frozen=True, kw_only=True):
 class Pairing(Struct, frozen=True, kw_only=True):
     """Which devices may, and should, work together. Devices are named by key."""
 
-    # Hard rule. None: any set is legal. Otherwise every set that may be reserved; a request takes
-    # the smallest that is wide enough and exposes its first devices.
+    # A hard rule: every set that may be reserved, or None if any set may. A request takes the smallest set
+    # that is wide enough, and exposes its first devices.
     legal: tuple[tuple[str, ...], ...] | None = None
     # Preference: higher is a faster link. A missing pair counts as 0.
     links: Mapping[frozenset[str], int] = {}
@@ -98,7 +98,7 @@ class Access(Struct, frozen=True, kw_only=True):
     nodes: Mapping[str, str] = {}
     # The driver's files, mounted read-only: the path inside, and the host's.
     files: Mapping[str, str] = {}
-    # Where the engine's plug-in for the vendor hands devices over: its name, and their ids.
+    # If an engine plug-in hands the devices over: the plug-in's name, and the devices' ids.
     plugin: str = ""
     plugin_ids: tuple[str, ...] = ()
     capabilities: tuple[str, ...] = ()  # the parts of the driver that the plug-in is to add

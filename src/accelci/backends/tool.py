@@ -22,7 +22,8 @@ DEFAULT_TIMEOUT = 60.0
 MAX_OUTPUT_BYTES = 16 * 2**20
 _POLL_SECONDS = 0.002
 _REAP_SECONDS = 0.5
-# Reads process groups until its input closes, which also happens when we are killed.
+# A shell script that reads process group ids, and kills those groups once its input closes. That also happens
+# when we are killed.
 _GUARD = 'while read -r group; do set -- "$@" "-$group"; done; kill -s KILL -- "$@"'
 _NO_HARDWARE = re.compile(
     r"\bno (\w+ )?(device|gpu|card)s? (were |was )?(found|discovered|detected|specified)"

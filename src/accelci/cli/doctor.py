@@ -19,7 +19,8 @@ from accelci.job import JobSpec
 from accelci.report.terminal import Terminal
 from accelci.results import Verdict
 
-# Without a config, by whether the checks are thorough: a subset of the devices needs three.
+# The number of virtual devices without a config, by whether the checks are thorough. Checking a subset of the
+# devices needs three.
 _VIRTUAL_DEVICES = {False: 2, True: 3}
 
 

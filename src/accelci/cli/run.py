@@ -113,7 +113,7 @@ def command(ctx: click.Context, /, **given: Any) -> None:
     if choices.lists_only:
         ctx.exit(_list(options, *_prepare(options, choices, failures)))
     may_be_partial = failures or choices.is_partial or choices.suites
-    # First, so that no error below leaves an earlier run's green behind.
+    # Clear the folder first, so that no error below leaves an earlier run's passing results behind.
     folder = None if may_be_partial else last_run.open_folder(options.out, is_partial=False)
     with last_run.no_green_if_refused(options.out):
         config, request = _prepare(options, choices, failures)

@@ -20,7 +20,7 @@ from accelci.runner.scope import Scope
 from accelci.runner.settings import CHECK_SECONDS, Settings, default_state_dir, read_settings
 from accelci.runner.state import ServiceStatus, StateDirectory
 
-if TYPE_CHECKING:  # the commands import what loads requests, so that the others start sooner
+if TYPE_CHECKING:  # loaded only by the commands that need them, since they import requests
     from accelci.runner.setup import Setup
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]

@@ -171,7 +171,7 @@ def _check_job_settings(section: Config | Target, at: Location, document: Docume
 def _check_patterns(when: When | None, at: Location, document: Document) -> None:
     for key, patterns in {"paths": when.paths, "paths-ignore": when.paths_ignore}.items() if when else ():
         for index, pattern in enumerate(patterns):
-            # These would match nothing, and so turn tests off without a word.
+            # These patterns would match nothing, and so turn tests off silently.
             if pattern.strip() == "!" or re.search(r"^#|^!?\.\.?/|\{.*,.*\}|\\$", pattern):
                 document.fail(
                     (*at, "when", key, index),

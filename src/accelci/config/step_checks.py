@@ -7,7 +7,7 @@ from accelci.config.model import Config
 from accelci.config.steps import STAGES, Step, Steps
 from accelci.errors import suggest
 
-# GitHub's scopes, each with the level that it lacks.
+# GitHub's permission scopes, each with the access level that it does not offer.
 _SCOPES = {"id-token": "read", "models": "write", "vulnerability-alerts": "write"} | dict.fromkeys(
     (
         *("actions", "artifact-metadata", "attestations", "checks", "contents", "deployments", "discussions"),

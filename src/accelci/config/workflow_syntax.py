@@ -40,7 +40,7 @@ COUNTERPARTS = {
     "workflow-dispatch": _TRIGGERS,
 }
 
-# For keys that both have, where a workflow's value has another shape.
+# Advice for keys that both a workflow and accelci.yml have, but with values of different shapes.
 _SHAPES = {
     "container": _IMAGE,
     "runs-on": "Give the labels here, and their group in `runner-group`.",

@@ -31,9 +31,9 @@ def device_options(
         "DeviceIDs": list(access.plugin_ids),
         "Capabilities": [list(access.capabilities)],
     }
-    # By number: the image may have no group of that name, or have it under another number.
+    # Add the groups by number: the image may lack a group of that name, or have it under another number.
     groups = {Path(node).stat().st_gid for node in access.nodes.values()} - {0}
-    # NVIDIA's images ask for every GPU, and get them where its runtime is the engine's default.
+    # NVIDIA's images ask for every GPU, and get them all if NVIDIA's runtime is the engine's default.
     unasked = {} if access.plugin == "nvidia" else {"NVIDIA_VISIBLE_DEVICES": "void"}
     return {
         "environment": {**access.variables, **(variables or {}), **unasked},
@@ -44,7 +44,7 @@ def device_options(
         "device_requests": [request] if access.plugin_ids else [],
         "mounts": list({mount["Target"]: mount for mount in (*driver, *mounts)}.values()),
         "group_add": [str(group) for group in sorted(groups)],
-        # All ranks share one container, so it needs no --ipc=host: only what bare metal would give.
+        # All ranks share one container, so it needs no --ipc=host, only the limits that a host would give.
         "ipc_mode": "private",
         "shm_size": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2,
         "ulimits": [_our_limit(name) for name in _LIMITS],

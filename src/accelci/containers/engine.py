@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
 _TIMEOUT_SECONDS = 120
 _REMOVAL_SECONDS = 30
-# By what the engine says.
+# The advice for an error, by a phrase in the engine's message.
 _FIXES = {
     "could not select device driver": "Install the NVIDIA Container Toolkit, then restart Docker.",
     "no space left": "Free some space, for example with `docker system prune`.",

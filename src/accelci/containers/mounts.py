@@ -14,7 +14,7 @@ from accelci.errors import UsageError
 if TYPE_CHECKING:
     from docker import DockerClient
 
-# As the engine's API takes it, and so `mounts=` of the SDK.
+# A mount in the form that the engine's API takes, and so the SDK's `mounts=` too.
 Mount = dict[str, Any]
 
 _VOLUME_NAME = re.compile(r"[A-Za-z0-9][\w.-]+", re.ASCII)

@@ -15,7 +15,7 @@ from accelci.execution.gangs.zygotes import StartMode
 from accelci.execution.waiting import in_thread, now
 from accelci.host.leases import Lease
 
-# Each rank allocates another multiple of this, which is well above what a tool's figures drift by.
+# Each rank allocates a different multiple of this, which is well above the drift in a tool's figures.
 STEP_MIB = 64
 _TOOL_LAG_SECONDS = 5.0
 _GANGS_AT_ONCE = 8  # each may need an interpreter with torch in memory

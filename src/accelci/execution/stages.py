@@ -62,7 +62,7 @@ class StagedSupervisor(Supervisor):
             return []
         env, first = place.env, suites[0]
         needs_new_zygotes = not is_first or first.config.setup
-        if needs_new_zygotes:  # they would miss what has been installed, or be importing as it changes
+        if needs_new_zygotes:  # the old ones would miss what `setup` installs, or import it half installed
             await self._end_zygotes()
         if first.config.setup:
             exported = await self._set_up(first.config.setup, place.site, env, first)
@@ -70,7 +70,7 @@ class StagedSupervisor(Supervisor):
                 self._unmatched.clear()
                 await self._keep_artifacts(suites, have_run=False)
                 return []
-            # As at the top level, what the setup exports outweighs `env`.
+            # As at the top level, what the setup exports overrides `env`.
             own = {name: exported.get(name) for name in first.config.env}
             env, suites = exported, [dataclasses.replace(first, config=replace(first.config, env=own))]
         self.request = dataclasses.replace(self.request, suites=suites)

@@ -18,7 +18,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _FLOCK = struct.Struct("hhqqi0q")  # C's struct flock: type, whence, start, length, pid
-# The folder is missing or unreadable, or its file system has no such locks. The other folders still count.
+# Errors that mean a folder is missing or unreadable, or its file system has no such locks. The other folders
+# still count.
 _UNUSABLE = {
     *(errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES, errno.EPERM),
     *(errno.EINVAL, errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP),

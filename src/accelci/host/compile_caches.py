@@ -28,7 +28,8 @@ class _Slot(NamedTuple):
     fd: int
 
 
-# By the socket that reserves the lease's ports, which is open for as long as the lease lasts, and by cache.
+# The slots that are held, by cache and by the socket that reserves the lease's ports. That socket is open for
+# as long as the lease lasts.
 _held: dict[tuple[socket.socket, str], _Slot] = {}
 
 
@@ -62,12 +63,13 @@ def cache_variables(env: Environment, slot_of: Callable[[str], int]) -> dict[str
         usual = os.path.normpath(env.get(variable) or default)
         if not (slot := slot_of(usual)):
             return usual, usual
-        # Beside a default, which a test may remove whole. Inside the user's choice, which may be a mount.
+        # A slot goes beside a default cache, which a test may remove whole. It goes inside a cache that the
+        # user chose, which may be a mount.
         return usual, f"{usual}-accelci-{slot}" if usual == default else f"{usual}/accelci-{slot}"
 
     home = env.get("HOME") or os.path.expanduser("~")  # noqa: PTH111 - never raises
     temporary = _first(env, "TMPDIR", "TEMP", "TMP") or "/tmp"
-    # Unset, TRITON_CACHE_DIR is inductor's to set. triton on its own then goes by TRITON_HOME.
+    # If TRITON_CACHE_DIR is unset, leave it for inductor to set. triton on its own then uses TRITON_HOME.
     triton = "TRITON_CACHE_DIR" if env.get("TRITON_CACHE_DIR") else "TRITON_HOME"
     defaults = {
         "TORCHINDUCTOR_CACHE_DIR": f"{temporary}/torchinductor_{_user_name(env)}",

@@ -25,7 +25,8 @@ _FULL = 0.8
 _BUSY = 0.5
 # Display servers and monitors keep a few MiB on every card.
 _BUSY_PROCESS_MIB = 128
-# For a driver to release what an ended process held. Ascend's has been seen to need most of a minute.
+# How long a driver gets to release what an ended process held. Ascend's has been seen to need most of a
+# minute.
 _RECOVERY_SECONDS = 60.0
 _LOOK_SECONDS = 1.0
 

@@ -292,7 +292,7 @@ class LeaseQueue:
             self._ticket = None
 
     def longest_wait(self, pool: Sequence[Device]) -> float:
-        """Return the seconds that the first waiter ahead of us has waited for these devices."""
+        """Return how many seconds the first waiter ahead of us in the queue has waited for these devices."""
         stamps = [int(path.name.split("-")[1]) for path in self._tickets_ahead(pool)]
         return time.time() - min(stamps) / 1e9 if stamps else 0.0
 

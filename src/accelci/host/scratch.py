@@ -20,7 +20,7 @@ _MARKER = ".accelci-scratch"
 def scratch_folder() -> Iterator[Path]:
     """Make a private temporary folder, and remove it afterwards. Also removes those of killed runs."""
     for candidate in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        # It is in use, has no marker, or has just been removed by another run.
+        # This fails for a folder that is in use, has no marker, or has just been removed by another run.
         with contextlib.suppress(OSError):
             _remove_if_abandoned(candidate)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).absolute()

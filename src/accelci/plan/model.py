@@ -10,9 +10,11 @@ from accelci.job import Shard, labelled
 
 # The targets that a workflow runs. Every plan describes the others too.
 Scope = Literal["all", "required", "optional"]
-# job without its shard -> suite -> "<nproc> <case name>". A suite that passed has an empty list.
+# Maps a job (without its shard) to its suites, and each suite to its failures as "<nproc> <case name>". A
+# suite that passed has an empty list.
 Failing = dict[str, dict[str, list[str]]]
-# The same keys -> the last commit without that failure, if known. The name "" stands for every other test.
+# Has the same keys, and maps each failure to the last commit without it, if that is known. The name "" stands
+# for every other test.
 PassedAt = dict[str, dict[str, dict[str, str]]]
 
 
@@ -86,7 +88,7 @@ class Plan(Struct, kw_only=True):
     base_branch: str = ""  # the pull request's
     config_digest: str = ""
     definitions: dict[str, str] = {}  # a digest of each suite's config
-    awaited_labels: list[str] = []  # not set when it was made, and would select more; in lower case
+    awaited_labels: list[str] = []  # unset labels that would select more work; in lower case
     # what narrows this run, if other runs of its event test other things: a cron line, or "partial"
     part: str = ""
     draft: bool = False  # required work waits until the pull request is ready

@@ -47,7 +47,7 @@ def pip_cache(config: Config, job: Job, facts: CacheFacts) -> PipCache | None:
     setups = [setup, *(suite.setup for suite in config.suites.values())]
     if not (config.pip_cache and is_hosted(target) and any(setups)) or target.image or "image" in job.axes:
         return None
-    # pip never drops a download, so each month starts empty, which also takes in new releases.
+    # pip never drops a download, so the key changes each month. That also picks up new releases.
     envs = [config.env, target.env, *(suite.env for suite in config.suites.values() if suite.setup)]
     prefix = f"accelci-pip-{_digest(target.runs_on, job.axes, setups, envs)}-{facts.month}-"
     return PipCache(prefix + _digest(facts.dependencies), prefix, facts.may_save)

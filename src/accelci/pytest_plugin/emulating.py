@@ -68,7 +68,9 @@ class _GapReports:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         terminalreporter.write_line(f"accelci: ran on emulated {self._backend} devices, not on hardware")
         if self._caught:
-            terminalreporter.write_line(f"accelci: {gaps.describe(self._caught)}, and collection caught that")
+            terminalreporter.write_line(
+                f"accelci: {gaps.describe(self._caught)}, and that error was caught during collection"
+            )
         for report in terminalreporter.stats.get("skipped", ()):
             if getattr(report, "not_emulated", False):
                 terminalreporter.write_line(f"accelci: {report.nodeid} did not run: {report.longrepr[2]}")

@@ -16,7 +16,7 @@ class Selection(NamedTuple):
 
     counted: list[JobResult]
     replaced: list[JobResult]  # a later run repeated all that they ran
-    redundant: list[JobResult]  # green, and of no more than the counted ones ran
+    redundant: list[JobResult]  # passed, but ran nothing beyond the counted ones
 
 
 def run_order(run_id: str) -> tuple[int, str]:

@@ -26,7 +26,7 @@ _CONFIG = "config"  # the part that says which other parts are scheduled
 class Problem(Struct, kw_only=True, omit_defaults=True):
     """A failed test, or something that kept tests from giving a result."""
 
-    parts: list[str]  # it stays until each of them has run without it
+    parts: list[str]  # the problem stays until each of these has run without it
     text: str
     test: str = ""
     place: str = ""

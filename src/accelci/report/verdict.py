@@ -82,7 +82,7 @@ class Report(Struct, kw_only=True):
     plan: Plan | None
     rows: list[Row]
     status: JobStatus
-    problems: list[str] = []  # red, but no job's doing
+    problems: list[str] = []  # they fail the report, but no job caused them
     unexplained: dict[str, str] = {}  # workflow jobs that ended badly though no result says why, and how
     notes: list[str] = []
     findings: list[LintFinding] = []
@@ -145,7 +145,7 @@ class _Assessor:
     def _plan(self, required: bool) -> Plan | None:
         """The latest plan of the workflow that runs such jobs, or else the other workflow's forecast."""
         return max(
-            # An optional plan that failed has no jobs, so the forecast must say which ones are missing.
+            # An optional plan that failed has no jobs, so the other workflow's plan says which are missing.
             (
                 plan
                 for plan in self._evidence.plans

@@ -1,4 +1,4 @@
-"""What the service reads from GitHub again now and then: the fork policy and the runner program."""
+"""Rereads two things from GitHub now and then: the policy for forks, and the runner program's version."""
 
 import time
 from collections.abc import Callable

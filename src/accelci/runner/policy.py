@@ -1,4 +1,7 @@
-"""Whether outsiders could run code on this host. A fork writes its workflow, so only GitHub can stop it."""
+"""Checks whether outsiders could run code on this host.
+
+A fork controls its own workflow files, so only GitHub's settings can stop it.
+"""
 
 from msgspec import Struct
 

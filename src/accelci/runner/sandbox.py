@@ -37,7 +37,7 @@ class Sandbox:
         self._destroy = destroy
         self._read_tail = read_tail
         self.finished_a_job = False  # known once it is destroyed
-        # This lives exactly as long as the output, so the lease outlasts the job even if we are killed.
+        # This process lives as long as the job's output, so it keeps the lease even if we are killed.
         self._tail = subprocess.Popen(
             ["tail", "-c", str(TAIL_BYTES)],
             stdin=output,

@@ -1,4 +1,4 @@
-"""The service that keeps a runner on offer in every fit slot.
+"""The service that keeps a runner waiting for a job in every slot whose devices are usable.
 
 Each slot and each periodic check is a task on one event loop, so the state that they share needs no lock.
 Whatever can block (GitHub, the engine, the vendor's tool) runs in a thread, and delays only its own task.
@@ -95,7 +95,7 @@ class Service:
         publishing.cancel()
 
     def _on_drain(self, _: object) -> None:
-        self._setup.say("stopping once no runner can have a job; a second signal cancels the jobs")
+        self._setup.say("stopping once no runner has a job or can get one; a second signal cancels the jobs")
         self._pool.leave_queue()
         self._changed.set()
 

@@ -1,4 +1,4 @@
-"""From settings to the parts of a service, each one checked."""
+"""Checks a service's settings, and builds the service's parts from them."""
 
 from collections.abc import Callable
 from functools import cached_property

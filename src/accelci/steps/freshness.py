@@ -32,7 +32,7 @@ def mark_outdated(plans: Iterable[Plan], context: Context, warn: Callable[[str],
 
 
 def pull_changes(plan: Plan, pull: PullRequest) -> str:
-    """How the pull request has changed in a way that needs another plan; empty if it has not."""
+    """Say how the pull request has changed in a way that needs another plan; empty if it has not."""
     if plan.pull and pull.base and pull.base.ref != plan.base_branch:
         return (
             f"the pull request's base is now `{pull.base.ref}`, and this run is for `{plan.base_branch}`. "

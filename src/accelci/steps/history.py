@@ -21,7 +21,7 @@ class History(Struct, kw_only=True):
     """The latest run of each workflow for the same pull request, commit and base branch."""
 
     rows: list[Row] = []
-    reusable: dict[str, Row] = {}  # by job: those whose results may answer for the new plan
+    reusable: dict[str, Row] = {}  # by job: the rows whose results may count for the new plan
     runs: set[str] = set()  # those that were read, also for other pull requests and bases
     had_another_base: bool = False
 

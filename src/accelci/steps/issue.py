@@ -1,6 +1,7 @@
 """Opens, updates and closes the issue that lists what fails in a config's scheduled runs.
 
-GitHub lets one such job run and one wait, and drops any other. So each also reads the runs that were missed.
+GitHub runs one such job at a time, lets one more wait, and cancels any other. So each job also reads the runs
+whose job was cancelled.
 """
 
 import hashlib

@@ -1,7 +1,7 @@
-"""Statuses and the comment.
+"""Posts the commit statuses and the comment.
 
-GitHub lets one writer per pull request run and one wait, and drops any other. So every writer shows all
-that is known about the pull request's latest commit, whichever run it belongs to.
+For each pull request, GitHub runs one posting job at a time, lets one more wait, and cancels any other. So
+every such job shows all that is known about the pull request's latest commit, whichever run it belongs to.
 """
 
 import contextlib
@@ -54,7 +54,7 @@ class Publisher:
         with self._or_warn("Results of other workflows were not fetched"):
             own = collector.commit(head, partial(_is_for, pull), own_run=context.run_id).merge(own)
         report = assess(own, collector.running | running)
-        if own.is_optional and self.failed:  # a verdict must not give way to a guess
+        if own.is_optional and self.failed:  # do not replace a verdict with one from incomplete results
             self._post_statuses(report, head)
         else:
             self._post(report, collector, context.pull_number, head, create=True)
@@ -80,7 +80,8 @@ class Publisher:
         body = markdown.render(report, triage(report), frame)
         with self._or_warn("The comment was not posted"):
             write_comment(self._client, pull, names.marker, body, author=self._author, create=create)
-        # A gate job has no check until the tests end. Until then, an earlier run's could allow the merge.
+        # A gate job has no check until the tests end. Until then, an earlier run's check could allow the
+        # merge, so post a status in its name.
         gate = signals.gate_status(report, names.name, runs.gate_is_running, run_url)
         has_verdict = runs.gate_is_running or not (report.plan and report.plan.scope == "optional")
         self._post_statuses(report, head, [(gate, runs.gate_runs < 2)] if has_verdict else [])

@@ -82,7 +82,7 @@ class _Log:
 
     def _mark_damaged(self) -> None:
         """Tell the supervisor that this log is incomplete, in a way that needs no free disk space."""
-        with contextlib.suppress(OSError):  # the folder is gone, and the supervisor's view with it
+        with contextlib.suppress(OSError):  # if the folder is gone, the supervisor cannot read the log either
             os.rename(self._path, f"{self._path}{DAMAGED}")  # noqa: PTH104
 
     def give_up(self) -> None:
@@ -333,7 +333,8 @@ class _Kernel:
             work = self._torch.distributed.Work.unbox(boxed)
             if work is not None:
                 log.works[work] = call.number
-                # While this Python object lives, the caller gets the same one. A reference of our own
-                # would keep the call's tensors alive for longer than the caller does.
+                # The caller gets the same Python object for as long as this one lives, so store it in the
+                # caller's frame. A reference of our own would keep the call's tensors alive for longer than
+                # the caller does.
                 caller.f_locals["_accelci_work"] = work
         return result

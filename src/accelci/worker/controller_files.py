@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 POLL_SECONDS = 0.02
-# From each worker, to it, and from it as it ends. The name of its process comes before the dot.
+# The endings of the files from a worker, to it, and from it as it ends. Its process's name comes before the
+# dot.
 REQUEST, ANSWER, OUTPUT = "request", "answer", "output"
 # From the supervisor: the final number of results, and a sign that the controller has exited.
 FINISH, GONE = "all.finish", "all.gone"

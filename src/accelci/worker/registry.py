@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-# What a launcher gives each rank, and so what a new gang must not inherit.
-# "True" tells torch that the launcher hosts the ranks' store, and not rank 0.
+# Set to "True", this tells torch that the launcher hosts the ranks' store, and not rank 0. A launcher gives
+# it to each rank, so a new gang must not inherit it.
 AGENT_STORE_VARIABLE = "TORCHELASTIC_USE_AGENT_STORE"
 RANK_VARIABLES = re.compile(r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|ROLE_NAME|TORCHELASTIC_.*")
 
@@ -25,13 +25,13 @@ class Stack(NamedTuple):
     extension: str = ""
     # Whether the runtime is known to read its mask when the driver starts, not on import.
     reads_mask_late: bool = True
-    # What hides every device, where emptying the mask variables does not.
+    # The variables and values that hide every device, where emptying the mask variables does not.
     hidden_by: tuple[tuple[str, str], ...] = ()
     # Whether a rank can be forked once the extension is imported.
     forks: bool = True
     # Whether torch's device count leaves out what the mask hides.
     count_obeys_mask: bool = True
-    # Where several variables can hold the list in force: those, strongest first.
+    # If several variables can hold the device list: those variables, the one that takes precedence first.
     lists: tuple[str, ...] = ()
     # In the extension: the function that asks the driver itself how many devices it sees.
     drivers_count: str = ""

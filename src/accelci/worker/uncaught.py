@@ -1,4 +1,4 @@
-"""Reports an exception that nothing caught, as the user's or as our own."""
+"""Reports an uncaught exception, as an error either of the user's code or of accelci's."""
 
 from __future__ import annotations
 

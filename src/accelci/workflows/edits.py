@@ -1,4 +1,4 @@
-"""Finds what was changed by hand in a generated workflow, and says where it belongs."""
+"""Finds what was changed by hand in a generated workflow, and says where in the config that belongs."""
 
 import contextlib
 import difflib

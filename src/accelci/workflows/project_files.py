@@ -15,7 +15,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib  # type: ignore[import-not-found, unused-ignore]
 
-# First the one for which the most releases of torch have wheels, among those that are still current.
+# In order of preference. The first is the current version for which the most releases of torch have wheels.
 _PYTHONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9")
 _FOR_TESTS = ("test", "tests", "testing", "dev")
 _BOUNDS = {">": operator.ge, "^": operator.ge, "~": operator.ge, "<": operator.lt, "<=": operator.le}

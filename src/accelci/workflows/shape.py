@@ -1,4 +1,4 @@
-"""The few things that a workflow file must know of the config. All else arrives through the matrix."""
+"""The few settings of the config that a workflow file contains. All others reach it through the matrix."""
 
 import re
 import zlib
@@ -13,7 +13,7 @@ from accelci.files import text_of
 from accelci.plan.names import Names
 from accelci.plan.select import conditions
 
-# Raise this when the workflows that an earlier version wrote lack something, so that the plan says so.
+# Raise this when workflows from an earlier version lack something, so that the plan reports them as old.
 _LAYOUT = 2
 _STAMP = re.compile(r"^# Written by `accelci init` from (.+) \(([0-9a-f]{8})\)\.", re.MULTILINE)
 

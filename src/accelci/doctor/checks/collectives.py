@@ -33,6 +33,6 @@ def check(exam: Examination) -> str:
             cause = f"Collectives fail on {_listed(failed)} device(s). On {first.nproc}: {cause_of(first)}"
             raise Failed(cause, FIX, detail_of(first))
 
-    exam.pairs_are_broken = True  # unless the job gets as far as to show otherwise
+    exam.pairs_are_broken = True  # until the job shows otherwise
     exam.job(work, exam.script("collective", widths))
     return f"all-reduce, broadcast and all-gather give the right values on {_listed(widths)} device(s)"

@@ -51,5 +51,5 @@ def check(exam: Examination) -> str:
 
     exam.job(work)
     if width == 1:
-        return "a rank that holds a device gives its stack, and lives on"
-    return "a rank that waits in a collective and one that sleeps give their stacks, and live on"
+        return "a rank that holds a device gives its stack, and keeps running"
+    return "a rank that waits in a collective and one that sleeps give their stacks, and keep running"

@@ -1,4 +1,4 @@
-"""How a sample and its check talk: through files in the folder that is the sample's first argument."""
+"""Passes notes between a sample and its check, as files in the folder that is the sample's first argument."""
 
 from __future__ import annotations
 

@@ -79,7 +79,10 @@ def abandoned(world: World, finished: Collection[int]) -> list[Issued]:
 
 
 def blocking_calls(process: Process) -> list[Issued]:
-    """Return the unmatched calls that a process waits for, or may in C++; none if any wait can end."""
+    """Return the unmatched calls that a process waits for, or may wait for in C++.
+
+    Returns none if any of its waits can end.
+    """
     if process.waits:
         calls = [wait.issued for wait in process.waits.values() if not _may_time_out(wait.timeout)]
         calls += [None] * (len(process.waits) - len(calls))

@@ -33,7 +33,7 @@ class Process:
     pid: int = 0
     world: "World | None" = None  # the one that it joined last
     rank: int = 0  # in that world
-    # By its own number for each, with its rank there.
+    # Each group by this process's own number for it, with the process's rank in that group.
     groups: dict[int, tuple[Group, int]] = field(default_factory=dict)
     unawaited: dict[int, Issued] = field(default_factory=dict)  # by number
     waits: dict[int, Wait] = field(default_factory=dict)  # by thread
@@ -101,7 +101,7 @@ class CallHistory:
         """Stop judging anything that needs a process's calls, since its log is incomplete."""
         process = self._processes.get(log)
         if process and process.world:
-            process.world.size += 1  # it now lacks a rank for good
+            process.world.size += 1  # so that the world is never complete, and never judged
 
     def note(self, log: str, record: Record) -> None:
         """Take in a record. Those of all logs must come in the order of their times."""

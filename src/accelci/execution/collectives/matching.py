@@ -9,7 +9,7 @@ from accelci.worker.call_records import POINT_TO_POINT, RECEIVE, RECEIVE_ANY, SE
 
 _AGREED_SHOWN = 3
 _ANY = -1
-# Differences for which no library waits, so that no time-out follows.
+# Differences that make no library wait, so no time-out follows from them.
 DTYPE, REDUCE_OP = "the dtype", "the reduce op"
 
 _Inbox = tuple[str, int, int]  # the backend, destination and tag of a message
@@ -140,7 +140,7 @@ class Group:
         self.members = members
         self.mismatch: Mismatch | None = None
         self.has_failed = False  # a wait has raised, or two threads have raced to issue their calls
-        self._refused: list[Issued] = []  # that some rank is not known to have had refused too
+        self._refused: list[Issued] = []  # calls refused on one rank, and not yet on every other
         self._sequences: dict[str, _Sequence] = {}
         self._mismatched_row: tuple[str, int] | None = None
         self._sends: dict[_Inbox, dict[int, deque[Issued]]] = {}  # then by source

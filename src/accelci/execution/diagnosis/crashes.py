@@ -65,7 +65,7 @@ def _explained(failure: Failure, printed: str, workspace: Path) -> Failure:
     message = failure.message
     message += f", after a crash ({fatal[1]})" if failure.kind is FailureKind.EXIT else ""
     message += f" at {path}:{line}" if own else ""
-    # An abort is announced. What was printed before any other signal is only the test's output.
+    # An abort is preceded by a message. Before any other signal, the text is only the test's output.
     if fatal[1].startswith("Abort") and (last := _last_message(printed[: fatal.start()])):
         message += f": {last}"
     child = _KILLED_CHILD.search(failure.message) or _KILLED_UNDER_TORCHRUN.search(dump)

@@ -138,7 +138,7 @@ def explain_hang(processes: Sequence[ProcessStack], seconds: float, ranked: bool
     `ranked` says that accelci started the ranks, rather than the user's launcher.
     """
     located = [(process, _locate(process, workspace)) for process in processes]
-    # Shells, launchers and pool workers that only wait for the others would bury the cause.
+    # Leave out shells, launchers and pool workers that only wait for the others: they would hide the cause.
     telling = [(p, w) for p, w in located if w.own or (ranked and p.is_rank)]
     groups: dict[_Waiting, list[int | str]] = {}
     for process, waiting in telling or [(p, w) for p, w in located if w.innermost]:

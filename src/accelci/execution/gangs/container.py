@@ -30,7 +30,8 @@ from accelci.worker.codec import Decoder, Encoder
 from accelci.worker.protocol import ContainerReady, StartZygote
 
 _SOCKET = "init"
-# Of the runner's environment, beside what the config names. People call secrets GITHUB_PAT and the like.
+# The runner's variables that the container gets, besides those that the config names. The list is narrow,
+# since people give secrets names such as GITHUB_PAT.
 _PASSED_IN = re.compile(
     r"CI|RUNNER_(OS|ARCH|NAME)|(HTTPS?|NO)_PROXY|(https?|no)_proxy|(NO|FORCE)_COLOR"
     r"|GITHUB_(ACTIONS|(TRIGGERING_)?ACTOR|(API|GRAPHQL|SERVER)_URL|(BASE|HEAD)_REF|REF(_NAME|_TYPE|_PROTECTED)?"
@@ -80,7 +81,10 @@ class Container:
         containers.ensure_image(self._client, self._request.image, say)
 
     def guard(self, lease: Lease) -> None:
-        """Hand the lease to a process that holds it until the container is gone, even if we are killed."""
+        """Hand the lease to a guard process.
+
+        That holds it until the container is gone, even if we are killed.
+        """
         self._guard = subprocess.Popen(
             [sys.executable, "-m", container_guard.__name__, self._name, *map(str, lease.fds)],
             bufsize=0,
@@ -132,7 +136,7 @@ class Container:
         # For a user who is not root, pip falls back to installing under HOME.
         home = image_env.get("HOME", "/root")
         path = ":".join([*request.added_path, f"{home}/.local/bin", image_env.get("PATH", os.defpath)])
-        # A blank one was only for the runtime, and a library might take it for a mask.
+        # A blank variable was meant only for the runtime, and a library might take it for a mask.
         image_env = {n: v for n, v in image_env.items() if v or n not in RUNTIME_VARIABLES}
         env = {"USER": "runner", **image_env, "HOME": home, "PATH": path, **ours}
         return {name: value for name, value in env.items() if name not in request.unset_variables}

@@ -186,7 +186,7 @@ class Launcher:
     def _environment(self, spec: GangSpec, lease: Lease | None) -> dict[str, str]:
         backend, env = self._zygotes.backend, environment.changed(self.env, spec.config.env)
         if lease:
-            # A port that the suite itself names is its choice. A cache that it names is divided.
+            # Keep a port that the suite itself sets. A cache that it sets is still divided between gangs.
             chosen = {name: value for name, value in spec.config.env.items() if name not in CACHE_VARIABLES}
             env = environment.changed(environment.under_lease(env, backend, lease), chosen)
             if not spec.command and spec.variables is not RankVariables.TORCHRUN:
@@ -233,7 +233,8 @@ class Launcher:
                 await asyncio.shield(self._warming[zygote])
             finally:
                 zygote.users -= 1
-            # It may have turned out to read one of the suite's variables, or the mask.
+            # The zygote may have turned out to read one of the suite's variables, or the mask, so choose
+            # again.
             return await self._zygote_for(spec, lease, max(mode, self.mode))
         if zygote.driver_started:  # on import, so no fork of it can use a device
             self.fall_back_to(StartMode.COLD)

@@ -1,4 +1,4 @@
-"""Ranks' output, kept within bounds however much they print."""
+"""Keeps the ranks' output in logs of bounded size, however much they print."""
 
 import contextlib
 import os
@@ -55,7 +55,7 @@ class Logs:
 
 
 class RankLog:
-    """One rank's log: its start and its end. It owns the excerpt of the current test's output."""
+    """One rank's log, which keeps the start and the end of its output. It owns the current test's excerpt."""
 
     def __init__(self, logs: Logs, name: str, rank: int, gang: int) -> None:
         self.gang = gang
@@ -103,7 +103,7 @@ class RankLog:
             self._append(f"\n[accelci left out {lost:,} bytes here]\n".encode())
         if self._tail:
             self._append(self._tail)
-        # No sooner: a file that appears in the middle of a test's `rm -r` would fail that test.
+        # Restore only now: a file that appears in the middle of a test's `rm -r` would fail that test.
         with self._logs.writing():
             if not self._file.is_in_place():
                 self._logs.files.restore()

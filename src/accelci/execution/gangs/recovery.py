@@ -26,7 +26,7 @@ class Recovery:
     """
 
     def __init__(self, host: Host, say: Callable[[str], None]) -> None:
-        self.frees_late = False  # there has been a sign of that, so each gang now waits for a probe
+        self.frees_late = False  # the driver has freed memory late, so each gang now waits for a probe
         self._host = host
         self._say = say
         self._idle_use: dict[str, float] = {}
@@ -52,7 +52,7 @@ class Recovery:
             pause, lacked_memory = min(2 * pause, _LONGEST_PAUSE_SECONDS), lacks_memory
         if Step.ALLOCATE in found.seconds:
             for rank, used in found.used.items():
-                # What stays is not ours, or is the host's own memory on an integrated device.
+                # Memory that stays in use is not ours, or is the host's own on an integrated device.
                 key = lease.devices[rank].key
                 self._idle_use[key] = 1.0 if lacks_memory or self._idle_use.get(key) == 1 else used
         return found

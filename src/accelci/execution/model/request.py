@@ -70,7 +70,7 @@ class Request:
     known_failures: KnownFailures = field(default_factory=KnownFailures)
     choices: Choices = field(default_factory=Choices)
     seed: int = field(default_factory=new_seed)
-    hash_seed: int | None = None  # one that outweighs PYTHONHASHSEED
+    hash_seed: int | None = None  # overrides PYTHONHASHSEED
     is_local_target: bool = False  # nobody named the target
     has_some_suites: bool = False  # `--suite` leaves out others
     earlier_failures: Sequence[Rerun] = ()

@@ -47,7 +47,10 @@ class Selection:
         return replace(self, spellings={test: tuple(set(spellings(test))) for test in self.tests})
 
     def matches(self, name: str) -> set[str]:
-        """Return the values of `--test` that name this case. A file's error concerns every test in it."""
+        """Return the values of `--test` that name this case.
+
+        A file's error matches every test in that file.
+        """
         return {
             test
             for test in self.tests

@@ -31,7 +31,7 @@ class SuiteRun:
     name: str
     config: Suite
     arguments: list[str]
-    # Under plain pytest, which has collected, runs the unmarked tests itself, and wants every report.
+    # True under plain pytest, which has collected, runs the unmarked tests itself, and needs every report.
     for_pytest: bool = False
     may_use_markers: bool = True  # otherwise no source file of the project shows a sign of them
     # For plugins that shuffle tests, which must do so alike in every process.
@@ -107,7 +107,7 @@ class Reruns(NamedTuple):
 
     times: int = 0
     delay: float = 0.0
-    filtered: bool = False  # only some exceptions earn one, so a crash or hang earns none
+    filtered: bool = False  # only some exceptions are retried, and no crash or hang
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -118,10 +118,10 @@ class Test:
     kind: GangKind
     timeout: float
     reruns: Reruns = Reruns()  # noqa: RUF009 - immutable
-    chain: str = ""  # tests of a suite that share one run one by one, by position
+    chain: str = ""  # a suite's tests with the same chain run one by one, by position
     position: int = 0
     is_dependency: bool = False  # later tests of its chain may ask for its result
-    prelude: bool = False  # it has its result, and runs again only to show something about another
+    prelude: bool = False  # it has its result already, and runs again only for its effect on another test
     part: str = ""  # of its file, if that need not stay in one process
 
     @property

@@ -116,7 +116,7 @@ class FixedPaths:
             self._queue.keep_on_one_gang(suite, False)
 
     def end_session_again(self, history: Sequence[Ran]) -> None:
-        """Run a gang's tests again with no other gang beside them, for the teardowns that follow them."""
+        """Run a gang's tests again with no other gang beside them, so that their teardowns run again too."""
         self.confirm(history[0].test.kind.suite)
         self._queue.repeat([ran.test for ran in history])
 

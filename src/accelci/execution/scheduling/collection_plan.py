@@ -1,4 +1,4 @@
-"""Which processes must collect a pytest suite, so that no test stays hidden. Pure.
+"""Decides which processes must collect a pytest suite, so that no test is missed. Pure.
 
 A module may define its tests by the devices that it sees, or by torchrun's variables. The plan follows from
 the config, from what earlier collections looked at, and from whether the project uses markers at all. It
@@ -13,7 +13,7 @@ from accelci.host.leases import PARENT_VARIABLE
 from accelci.worker import protocol
 from accelci.worker.registry import RANK_VARIABLES, STACKS
 
-# All that tells a process how many virtual devices it has.
+# The only variables that tell a process how many virtual devices it has.
 _DEVICE_VARIABLES = ("ACCELCI_DEVICES", "PET_NPROC_PER_NODE", PARENT_VARIABLE)
 _MASK_VARIABLES = {name for stack in STACKS.values() for name in stack.mask_variables}
 

@@ -43,7 +43,7 @@ def _may_write_for(writer: SuiteRun, reader: SuiteRun, workspace: Path) -> bool:
         theirs = _patterns(reader, workspace, reader.config.junit)
         ours = _patterns(writer, workspace, writer.config.junit)
         return any(_overlap(one, other) for one in ours for other in theirs)
-    # It does not say what it writes, so anything that a wildcard matches may be its.
+    # The suite does not declare what it writes, so it may write anything that a wildcard matches.
     return any(
         _WILDCARD.search(each) or Path(each).name in writer.config.command for each in reader.config.junit
     )

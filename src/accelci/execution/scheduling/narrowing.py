@@ -1,4 +1,4 @@
-"""Decides which files a gang must collect, once a gang like it has collected them all. Pure."""
+"""Decides which files a gang must collect, once a gang of its kind has collected them all. Pure."""
 
 import itertools
 from collections.abc import Collection, Iterable, Sequence
@@ -30,7 +30,8 @@ class Narrowing:
         if not ranks or any(rank.inert_files is None or rank.digest != ranks[0].digest for rank in ranks):
             return
         runs = [(file, list(run)) for file, run in itertools.groupby(items, lambda item: file_of(item.name))]
-        # Where files take turns, as for a session fixture's parameters, their order depends on each other.
+        # If the files' tests are interleaved, as for a session fixture's parameters, each file's order
+        # depends on the others.
         if len(files := dict(runs)) == len(runs):
             inert = set.intersection(*(set(rank.inert_files or ()) for rank in ranks))
             self._outlines[kind.collects_as] = _Outline(files, tuple(sorted(inert)))

@@ -26,7 +26,8 @@ _TRIAL_SECONDS = 0.15
 _CPU_BOUND_START_SECONDS = 5.0
 # A unit that takes less is mostly pytest's own work, so only more cores can speed it up.
 _CPU_BOUND_UNIT_SECONDS = 0.004
-# Of the time that is left. Under 1, because the next chance to start a unit may come too late.
+# Work counts as critical once it takes this share of the time that is left. It is under 1, because the next
+# chance to start a unit may come too late.
 _CRITICAL_SHARE = 0.7
 
 
@@ -52,8 +53,8 @@ class Lane(Generic[K, W]):
     key: K
     width: int
     reusable: bool = True  # a gang may take further units
-    scouts: bool = False  # its work reveals more work, so it goes before all else
-    turns: frozenset[str] = frozenset()  # lanes that share a turn have one gang among them
+    scouts: bool = False  # its gangs collect, which reveals more work, so it goes first
+    turns: frozenset[str] = frozenset()  # of all lanes that share a turn, one gang runs at a time
     longest_first: bool = True  # otherwise its groups start in the order in which they were added
     share: int = 1  # gangs that may use the same devices
     quota: Quota | None = None
@@ -270,7 +271,7 @@ class Scheduler(Generic[K, W]):
         return self._keeps_devices(seat, now)
 
     def _keeps_devices(self, seat: Seat[K, W], now: float) -> bool:
-        """Whether the gang's lane still has the best claim to its devices."""
+        """Whether the gang should keep its devices, because no other lane has a better claim to them."""
         lane = seat.lane
         # Work that takes less than a start is not worth coming back for.
         if len(self._waiting) == 1 or lane.pending_seconds(now) < lane.start_seconds:
@@ -278,7 +279,10 @@ class Scheduler(Generic[K, W]):
         return self._choose(now, self._free() + lane.width, seat) is lane
 
     def _choose(self, now: float, free: int, resident: Seat[K, W] | None) -> Lane[K, W] | None:
-        """The lane with the best claim to `free` devices, which include the resident gang's."""
+        """Choose the lane that should get `free` devices.
+
+        Those include the devices of the `resident` gang.
+        """
         home = resident.lane if resident else None
         claims = [lane for lane in self._waiting if lane is home or self._wants_gang(lane, now, resident)]
         blocked: tuple[float, int] | None = None
@@ -286,7 +290,7 @@ class Scheduler(Generic[K, W]):
             if lane.width > free:
                 blocked = blocked or self._reservation(lane.width, now, free, resident)
             elif home and lane is not home and lane.width <= free - home.width:
-                continue  # it fits beside the resident, so is no reason for it to leave
+                continue  # it fits beside the resident gang, which therefore need not leave
             elif blocked is None or self._backfills(lane, resident, *blocked):
                 return lane
         return None
@@ -339,7 +343,7 @@ class Scheduler(Generic[K, W]):
         widest = max(lane.width for lane in lanes)
 
         def priority(lane: Lane[K, W]) -> tuple[bool, float, int, bool, float]:
-            # What would outlast all other work must start now, if it can run beside the widest.
+            # Work that would outlast all the rest must start now, if it can run beside the widest lane.
             serial = lane.pending_seconds(now) if lane.turns else lane.head(resident).seconds or 0.0
             beside = lane.width == widest or lane.width + widest <= self.capacity
             critical = serial if beside and serial >= _CRITICAL_SHARE * area / self.capacity else 0.0

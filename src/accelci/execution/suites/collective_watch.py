@@ -1,4 +1,4 @@
-"""Watches a gang's collectives: it ends a deadlocked phase, and judges the calls of one that is over."""
+"""Watches a gang's collectives, to end a deadlocked phase and to check the calls of a finished one."""
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable
@@ -55,7 +55,7 @@ class CollectiveWatch:
                 and not (tracker.is_troubled or tracker.over)
             ):
                 self._gang.abort(Aborted(Outcome.FAILED, failure))
-            elif is_suspect:  # each look signals the processes, so a long, sound wait gets ever fewer
+            elif is_suspect:  # each check signals the processes, so check ever less often in a long wait
                 quiet_enough = 2 * (now() - self._changed_at) - _PROMPT_SECONDS
 
     def judge(self, merged: MergedOutcome, first_trouble: float) -> MergedOutcome:

@@ -1,4 +1,4 @@
-"""Stand-ins for the runner's command files, such as $GITHUB_ENV, which a `setup` may write to."""
+"""Stand-ins for the GitHub runner's command files, such as $GITHUB_ENV, which a `setup` may write to."""
 
 import os
 from pathlib import Path

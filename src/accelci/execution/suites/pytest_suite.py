@@ -121,7 +121,7 @@ class PytestDriver(Driver):
         errors = (problem.error for each in tracker.collections.values() for problem in each.problems)
         if met and not any(error and error.kind is FailureKind.NOT_EMULATED for error in errors):
             self._dispatcher.note(
-                f"{gaps.describe(met)}, and suite '{self._suite.name}' caught that as it was collected.",
+                f"{gaps.describe(met)}, and suite '{self._suite.name}' caught that error during collection.",
                 "Its tests may take another code path than on hardware.",
             )
 
@@ -149,7 +149,7 @@ class PytestDriver(Driver):
         )
         message = f"cannot use its device once the tests are imported ({fault.step.value}): {fault.detail}"
         merged = MergedOutcome(Outcome.FAILED, (Failure(ranks=(rank,), message=message),))
-        # The device may have recovered just before that proof, so only a repeat blames the tests.
+        # The device may have recovered just before that check, so blame the tests only on a repeat.
         self._dispatcher.start_failed(
             self.grant, self._attempt(merged, self._gang, start), may_be_chance=True
         )

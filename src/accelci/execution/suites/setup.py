@@ -22,7 +22,8 @@ from accelci.results import SETUP_NAME, Attempt, CaseKind, Failure, Fault, Outco
 from accelci.worker.emulation import BACKEND_VARIABLE
 
 _SHELL_OWN = ("_", "SHLVL", "PWD", "OLDPWD")
-# With the first, the job would take itself for one that runs inside another's emulated devices.
+# Variables that do not carry over to the tests. With the first, the job would believe that it runs inside
+# another accelci's emulated devices.
 _ONLY_FOR_SETUP = (BACKEND_VARIABLE, "SUDO_UID")
 
 
@@ -56,7 +57,7 @@ class Setup:
         """Return a script that does the same, ends with the same status, and saves its environment."""
         files = " ".join(f"{name}={shlex.quote(str(path))}" for name, path in self._files.paths.items())
         save = f"/usr/bin/env -0 >| {shlex.quote(str(self._dump))}"  # the script may change PATH
-        # The trap covers an early `exit 0`, and the later `save` a script that sets a trap of its own.
+        # The trap saves after an early `exit 0`. The later `save` covers a script that sets its own trap.
         run = f"trap {shlex.quote(save)} EXIT; eval {shlex.quote(script)}"
         return f"export {files}; {run}; set -- $?; {save}; exit $1"
 

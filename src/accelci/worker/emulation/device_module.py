@@ -1,4 +1,4 @@
-"""Builds `torch.npu` or `torch.mlu`, and makes `torch.accelerator` answer in the same way."""
+"""Builds `torch.npu` or `torch.mlu`, and makes `torch.accelerator` agree with it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _start() -> None:
 
 
 class _Properties(SimpleNamespace):
-    """A device's properties. Those that only a chip can answer are gaps."""
+    """A device's properties. Reading one that only real hardware has is a gap."""
 
     def __getattr__(self, name: str) -> Any:
         if name in VENDOR.missing_properties.split():

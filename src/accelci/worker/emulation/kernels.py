@@ -20,7 +20,8 @@ _METADATA_ONLY = (
     *("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex"),
     *("is_set_to", "set_.source_Storage", "set_.source_Tensor"),
 )
-# torch would compose these of others. The convolutions then need a vendor's kernel; the rest are just slow.
+# Operators that get a kernel although torch could build them from others. Built that way, the convolutions
+# would need a vendor's kernel, and the rest would be slow.
 _WHOLE = (
     *("convolution", "_convolution", "convolution_backward", "clone"),
     *("zeros", "ones", "full", "scalar_tensor", "empty_like", "zeros_like", "ones_like"),
@@ -141,7 +142,7 @@ def _own_kernels() -> dict[str, Callable[..., Any]]:
 def register(aten: Any, everything: Any) -> None:
     """Give the device its kernels, in libraries for the namespace `aten` and for all namespaces."""
     registered = torch._C._dispatch_get_registrations_for_dispatch_key
-    # A fallback would do, but for an operator that also has a composite kernel, which torch would prefer.
+    # A fallback kernel would do, except that torch prefers an operator's composite kernel to it.
     names = [
         *(name for name in registered("CPU") if name.startswith("aten::")),
         *(name for name in registered("CompositeExplicitAutograd") if name.startswith("aten::_foreach_")),

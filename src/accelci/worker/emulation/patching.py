@@ -37,7 +37,7 @@ def replace_class(owner: Any, name: str, create: Callable[..., Any]) -> None:
     original = getattr(owner, name)
 
     class Forwarding(type(original)):  # type: ignore[misc]
-        """Forwards for the replacement itself, and leaves its subclasses alone."""
+        """Forwards calls and type checks for the replacement itself, but not for its subclasses."""
 
         def __call__(cls, *values: Any, **keywords: Any) -> Any:
             return (create if cls is replacement else super().__call__)(*values, **keywords)

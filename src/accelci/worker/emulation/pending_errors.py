@@ -1,4 +1,7 @@
-"""Finds the error that a gap is about to replace, as one in a `finally` block does. Imports no torch."""
+"""Finds the error that a gap is about to replace, as when it is raised in a `finally` block.
+
+Imports no torch.
+"""
 
 from __future__ import annotations
 

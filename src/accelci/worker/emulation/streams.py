@@ -1,4 +1,7 @@
-"""Streams and events. All work is done when its call returns, so they only keep track of which is current."""
+"""Emulated streams and events.
+
+All work is done when its call returns, so they only track which is current.
+"""
 
 from __future__ import annotations
 

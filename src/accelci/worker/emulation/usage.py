@@ -21,7 +21,8 @@ class _Counter:
 
 _counters: defaultdict[int, _Counter] = defaultdict(_Counter)
 _live: dict[weakref.ref[Any], tuple[_Counter, int]] = {}
-# Filled by a callback that runs no Python code, where an exception from a signal handler would be lost.
+# The storages that have been freed. The callback that fills this runs no Python code, since an exception from
+# a signal handler would be lost there.
 _dead: list[weakref.ref[Any]] = []
 _lock = threading.RLock()
 

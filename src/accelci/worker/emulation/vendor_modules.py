@@ -13,7 +13,7 @@ from accelci.worker.emulation import gaps
 from accelci.worker.emulation.devices import TYPE, VENDOR
 
 _EXTENSION = VENDOR.stack.extension
-# Importing one of these redirects `cuda` to the vendor's device, so the import itself is their use.
+# Importing one of these redirects `cuda` to the vendor's device, so the import itself is a gap.
 _CUDA_REDIRECTS = ("transfer_to_npu", "model_transfer", "gpu_migration")
 
 

@@ -21,7 +21,7 @@ from accelci.worker.process.preloading.store import PRELOADED, is_installed, is_
 from accelci.worker.unpatched import Real
 
 _MAIN = ("__main__", "__mp_main__")
-_CANNOT_FLUSH = 120  # as Python has it
+_CANNOT_FLUSH = 120  # Python's exit code when it cannot flush its streams
 _exit_interpreter = ctypes.pythonapi.Py_Exit
 # What the zygote had loaded. It stays empty in a cold rank.
 _inherited: set[bytes] = set()

@@ -24,7 +24,11 @@ class _WhileWanted:
         self.watch(True)
 
     def watch(self, is_on: bool) -> None:
-        """The supervisor sends nothing meanwhile, so SIGIO, which kills, comes only with its hanging up."""
+        """Switch the watch for a hang-up on or off.
+
+        The supervisor sends nothing meanwhile, so SIGIO, which kills this process, comes only when it hangs
+        up.
+        """
         fcntl.fcntl(self._supervisor.fileno(), fcntl.F_SETFL, os.O_ASYNC * is_on)
 
     def begin(self, step: str) -> None:

@@ -41,7 +41,7 @@ def hand_over(folders: Iterable[str], owner: os.stat_result, since: float) -> No
 def _change_owner(path: str, owner: os.stat_result, since: float) -> None:
     with contextlib.suppress(FileNotFoundError):  # the supervisor has just removed it
         status = os.lstat(path)
-        # Not only root's: as root, tar keeps the owners that an archive names.
+        # Change files of any other owner, not only root: as root, tar keeps an archive's owners.
         if status.st_uid != owner.st_uid and status.st_ctime >= since:
             os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 

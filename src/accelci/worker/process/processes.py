@@ -34,10 +34,10 @@ def signal_on_parent_death(number: int) -> None:
 
 
 class Unwind(BaseException):
-    """Takes a fork down to the bottom of its stack, where `accelci_boot` calls `body`.
+    """Raised in a fork to unwind its stack to the bottom, where `accelci_boot` calls `body`.
 
-    Tests would otherwise run 15 to 20 frames deep, which slows each stack trace that torch takes.
-    No `finally` or `with` may lie between `accelci_boot` and a `fork` whose child raises this.
+    Tests would otherwise run 15 to 20 frames deep, which slows each stack trace that torch takes. No
+    `finally` or `with` may lie between `accelci_boot` and a `fork` whose child raises this.
     """
 
     def __init__(self, body: Callable[[], NoReturn]) -> None:
@@ -80,7 +80,7 @@ def keep_only_descriptors(wanted: Mapping[int, int]) -> None:
     for number, fd in copies.items():
         os.dup2(fd, number)
     for fd in set(map(int, os.listdir("/proc/self/fd"))) - wanted.keys():  # noqa: PTH208
-        os.closerange(fd, fd + 1)  # silent about the listing's own
+        os.closerange(fd, fd + 1)  # raises nothing for the listing's own descriptor, already closed
 
 
 def read_proc(pid: int, name: str) -> str:

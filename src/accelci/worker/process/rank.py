@@ -38,7 +38,7 @@ def start(spec: protocol.StartGang, number: int, own: Sequence[int], others: Seq
     for fd in others:
         os.close(fd)
     os.setpgid(0, 0)  # in the session of the templates, so that warm children can join the group
-    # A shell ignores it for `&`, and we stop ranks by it.
+    # A shell ignores SIGINT for `&`, but we stop ranks with it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.dup2(output, 1)
     os.dup2(output, 2)

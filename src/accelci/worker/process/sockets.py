@@ -27,7 +27,7 @@ def _table() -> list[tuple[str, str, str, str]]:
     for name in ("tcp", "tcp6"):
         with contextlib.suppress(OSError):
             rows += [line.split() for line in Path("/proc/net", name).read_text().splitlines()[1:]]
-    # Cut to IPv4's length, so that the ends still match where only one of them is a dual-stack socket.
+    # Cut addresses to IPv4's length, so that the two ends match even if only one is a dual-stack socket.
     return [(row[1][-13:], row[2][-13:], row[3], row[9]) for row in rows]
 
 

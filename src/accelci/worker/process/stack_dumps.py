@@ -86,7 +86,7 @@ def take_stacks(ranks: dict[int, int], scratch: Path | None) -> list[ProcessStac
         )
         for pid, root in sorted(_processes_of_tests().items())[:_MAX_PROCESSES]
     ]
-    # Stopped processes go last: once woken, they may set the others free.
+    # Dump stopped processes last: once woken, they may unblock the others.
     dumps = _dump([process.pid for process in found if not process.stopped])
     dumps.update(_dump([process.pid for process in found if process.stopped]))
     for process in found:

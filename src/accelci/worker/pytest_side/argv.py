@@ -1,4 +1,4 @@
-"""Keeps `sys.argv` to the running test, for launchers that start the other ranks by repeating it."""
+"""Narrows `sys.argv` to the running test, for launchers that start the other ranks by repeating it."""
 
 from __future__ import annotations
 

@@ -8,7 +8,8 @@ import sys
 from accelci.worker.started_devices import Devices
 from accelci.worker.unpatched import Real
 
-# The time for full collections that may free nothing: this much, and this share of the session's time.
+# The time budget for full garbage collections that may free nothing: these seconds, and this share of the
+# session's time.
 _FREE_SECONDS = 0.25
 _SHARE = 0.03
 

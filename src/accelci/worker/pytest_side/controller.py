@@ -1,4 +1,4 @@
-"""Stands in for pytest-xdist's controller, in a suite whose conftests or plugins tell it from a worker."""
+"""Stands in for pytest-xdist's controller, for conftests or plugins that can tell it from a worker."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _TELLS_APART = re.compile(
     rb"(worker|slave)(input|output)|PYTEST_XDIST_|is_xdist_|xdist_worker_id|dsession"
     rb"|pytest_(testnode|configure_node|xdist_(?!auto_num))"
 )
-# These need no controller.
+# Plugins that are known to need no controller.
 _KNOWN = re.compile(
     r"_?pytest|pluggy|accelci|xdist|execnet|anyio|torch|_?hypothesis\w*"
     r"|pytest_(asyncio|cov|dependency|forked|order|randomly|rerunfailures|subtests|timeout)"

@@ -30,7 +30,7 @@ _VALUES = (str, bytes, int, float, tuple, frozenset, io.IOBase)  # all of whose 
 _READERS = ("get", "keys", "values", "items", "copy", "index", "count")
 # Compiled code runs these on its way, so they do not show what the module called.
 _INDIRECT = re.compile(r"abc|importlib\..*|_frozen_importlib\w*|codecs|encodings\..*")
-# Any other base may be asked for its `__subclasses__()`.
+# Base classes that are harmless to extend. Any other may be asked for its `__subclasses__()`.
 _PLAIN_BASES = ("builtins.object", "unittest.case.TestCase")
 _CHANGES_AN_OBJECT = re.compile(r"(STORE|DELETE)_(ATTR|SUBSCR|SLICE)|INPLACE_\w+")
 

@@ -28,7 +28,7 @@ _COLLECTION_HOOKS = (
     "report_collectionfinish",
     "runtestloop",
 )
-# The plugins that are known not to.
+# The plugins that are known not to do so.
 _KNOWN = re.compile(
     r"_pytest|accelci|xdist|anyio|_hypothesis_pytestplugin"
     r"|pytest_(asyncio|cov|dependency|forked|order|rerunfailures|subtests|timeout)"

@@ -14,7 +14,7 @@ from accelci.worker.pytest_side import compat, plugin
 # Gets the options as the user gave them.
 Reader = Callable[[pytest.Config, Namespace], None]
 
-# The zygote imports this module, and so spares every rank these.
+# The zygote imports this module, so no rank has to import these plugins itself.
 compat.import_default_plugins()
 
 

@@ -22,7 +22,7 @@ from accelci.worker.unpatched import Real
 
 __tracebackhide__ = True  # pytest leaves these frames out of a teardown's traceback
 
-# They ask for `request`, but have no teardown.
+# pytest's own fixtures that ask for `request`, but have no teardown.
 _OF_PYTEST = (
     "pytestconfig",
     "tmp_path_factory",
@@ -46,7 +46,7 @@ class Teardown:
         self._in_order: dict[Any, bool] = {}
         self._switching: list[Any] = []  # those that the running test's set-up will tear down
         self._wide_fixture_failed = False
-        # The wide fixtures that are set up, and will run code as they end.
+        # The fixtures of a wider scope than a function that are set up, and will run code as they end.
         self._with_teardown: set[Any] = set()
         self._pid = Real.getpid()
 

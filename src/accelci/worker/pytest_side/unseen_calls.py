@@ -1,4 +1,4 @@
-"""Finds the calls that a profile function is not told of: those of Cython's functions and compiled types."""
+"""Finds the calls that Python does not report to a profiler: those to Cython and to compiled types."""
 
 from __future__ import annotations
 

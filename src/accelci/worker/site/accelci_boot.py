@@ -24,9 +24,9 @@ if __name__ == "__main__":
     import gc
     from importlib import import_module
 
-    gc.disable()  # importing torch makes no garbage worth the fifth of its time that collection takes
+    gc.disable()  # garbage collection would be a fifth of the time of importing torch, and free little
     if "accelci" not in sys.modules:
-        # First in line: whichever accelci the tests have installed, the worker must match the tool.
+        # Put our finder first: the worker must match the tool, whichever accelci the tests have installed.
         sys.meta_path.insert(0, HandedIn)
     unwind = import_module("accelci.worker.process.processes").Unwind
     try:

@@ -1,4 +1,4 @@
-"""Describes how this interpreter was started. Only one with an equal description can stand in for it."""
+"""Describes how this interpreter was started. Only a template with an equal description can replace it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ START_PREFIXES = (
     *("PYTHON", "SETUPTOOLS", "COVERAGE_PROCESS"),
 )
 _SET_IN_EACH_CHILD = ("PYTHONPATH", "PYTHONUNBUFFERED")
-# `sitecustomize` fills it. It stays empty where every process has something of its own.
+# `sitecustomize` fills this in. It stays empty if each process must run start-up code of its own.
 description: list[object] = []
 
 

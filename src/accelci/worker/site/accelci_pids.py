@@ -1,8 +1,8 @@
 """Makes a warm child and its proxy look like one process, with the warm child's id.
 
-`Popen.pid` and `Process.pid` give that id, signals go straight to it, and waiting for it waits for the
-proxy. The two are matched through links in the gang's scratch folder. `subprocess` and `multiprocessing`
-themselves keep to the proxy's id, so an exit status never depends on any of this.
+`Popen.pid` and `Process.pid` give that id, signals go straight to it, and waiting for it waits for the proxy.
+The two are matched through links in the gang's scratch folder. `subprocess` and `multiprocessing` themselves
+go on using the proxy's id, so an exit status never depends on any of this.
 """
 
 from __future__ import annotations
@@ -17,10 +17,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-# Longer than the fork server lets a template take. After that, the child is made to start cold.
+# How long to wait for the fork server's decision, which is longer than it lets a template take. After that,
+# the child is made to start cold.
 _DECISION_SECONDS = 130.0
 _PF_FORKNOEXEC = 0x40
-# Out of reach of a test's patches. The folder is empty where children start cold.
+# Our own references, which a test cannot patch. The folder is empty where children start cold.
 _state: dict[str, Any] = {"folder": "", "monotonic": monotonic, "sleep": sleep}
 # The id that this process has been given for each proxy. One that it has forked itself keeps its own.
 _shown: dict[int, int] = {}

@@ -52,7 +52,7 @@ def _inherited_descriptors() -> list[int]:
         try:
             found += [fd] * os.get_inheritable(fd)
         except OSError:
-            continue  # the listing's own
+            continue  # the descriptor of the listing itself
     return found
 
 

@@ -14,7 +14,7 @@ from accelci.worker.process.preloading import inputs
 from accelci.worker.process.preloading.extending import Verdict, package_of
 from accelci.worker.process.preloading.inputs import Access, Surroundings
 
-# How many templates may make one import without any of them being used again.
+# How many templates may be built for one import and never reused, before no more are built for it.
 _TRIES = 3
 _PER_TEST = (inputs.READ, inputs.NAMES, inputs.CWD, inputs.ARGV)
 
@@ -55,7 +55,7 @@ class Catalog:
     def __init__(self) -> None:
         self.templates: list[Template] = []  # the least recently used first
         self.unshared: set[str] = set()  # modules of libraries that each child imports itself
-        self._need_cold: set[tuple[str, ...]] = set()  # how the programs begin that cannot start warm
+        self._need_cold: set[tuple[str, ...]] = set()  # the first imports of programs that cannot start warm
         self._not_learned: set[str] = set()
         self._failed_interpreters: list[object] = []
         self._unrewarded: Counter[str] = Counter()
@@ -163,7 +163,7 @@ class Catalog:
 
 
 def _leads(template: Template, steps: Sequence[str]) -> bool:
-    """Whether a program would make the template's own imports, with its packages in the same order."""
+    """Whether a program starts with the template's own imports, with its packages in the same order."""
     root = template.root
 
     def packages(names: Iterable[str]) -> list[str]:

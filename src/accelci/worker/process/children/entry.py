@@ -109,7 +109,8 @@ class _NamingUnpickler(pickle.Unpickler):
 def _read_spawn_data(sent: bytes) -> tuple[dict[str, Any], list[str]]:
     """Return multiprocessing's preparation data, and the modules that unpickling the process will import."""
     stream, modules, data = io.BytesIO(sent), ["multiprocessing"], {}
-    # The pipe may hold only the start, and an odd object may not suit `_Anything`. The modules so far stand.
+    # The pipe may hold only the start, and an odd object may not suit `_Anything`. Keep the modules that were
+    # found up to then.
     with contextlib.suppress(Exception):
         data = dict(_NamingUnpickler(stream, modules).load())
         _NamingUnpickler(stream, modules).load()

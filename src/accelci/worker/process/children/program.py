@@ -1,4 +1,4 @@
-"""Finds in a program's source the libraries that it is certain to import before it does anything else."""
+"""Reads a program's source to find the libraries that it is certain to import before doing anything else."""
 
 from __future__ import annotations
 
@@ -106,7 +106,8 @@ class Reader:
     def _survey(self, source: str) -> None:
         written, names = _mentions(source)
         self._program.written |= written
-        # Its parent would be a template, and its memory would include the preloaded modules.
+        # A warm child could tell the difference: its parent is a template, and its memory includes the
+        # preloaded modules.
         self._program.is_unclear |= any(
             word in source for word in ("PDEATHSIG", "prctl", "RLIMIT_AS", "ru_maxrss")
         )

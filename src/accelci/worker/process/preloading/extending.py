@@ -1,4 +1,4 @@
-"""Makes further imports in a warm interpreter, and gives up at one that a fork could not inherit."""
+"""Imports further modules in a warm interpreter, and gives up at one that a fork could not safely inherit."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from accelci.worker.process.preloading.store import PRELOADED, is_installed, is_
 from accelci.worker.unpatched import Real
 from accelci.worker.variables import current_variables
 
-# Their imports are known to keep nothing that belongs to one process, beyond what `becoming` renews.
+# Packages whose imports keep no per-process state, beyond what `becoming` renews.
 _KNOWN_PACKAGES = ("torch", "numpy")
 
 
@@ -109,7 +109,7 @@ class _WatchedArgv(list[str]):
 
 
 class _Step(Recorder):
-    """One import. It ends the process at the first thing that each process must do itself."""
+    """Makes one import, and ends the process at the first action that a fork could not inherit."""
 
     def __init__(self, observer: Observer, step: str, is_own: bool) -> None:
         super().__init__()

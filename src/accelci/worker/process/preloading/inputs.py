@@ -1,4 +1,4 @@
-"""What imports have read from outside, and whether another process would read the same."""
+"""Records the variables and files that imports have read, and compares them with another process's."""
 
 from __future__ import annotations
 

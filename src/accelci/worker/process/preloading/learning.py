@@ -1,7 +1,7 @@
 """Learns which of torch's modules a suite's processes import, so that later ones can have them preloaded.
 
-Only the compiler's are preloaded on that evidence. Another import may change torch or Python, and a process
-that never asks for it would notice.
+Only torch.compile's modules are preloaded for that reason. Another import may change torch or Python, and a
+process that never asks for it would notice.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from accelci.worker.unpatched import Real
 
 # torch imports these by itself, for an optimizer or DDP, and they take as long as all the rest of it.
 _COMPILER = ("torch._dynamo", "torch._inductor", "torch._functorch")
-# Beside the suites' lists. It has a line `GANG:MODULE` for each import by one of our own ranks.
+# A file beside the suites' lists. It has a line `GANG:MODULE` for each import by one of our own ranks.
 RANKS_FILE = "imports"
 # Importing it freezes torch's backend flags, and most modules beside it import it.
 TEST_UTILITIES = "torch.testing._internal.common_utils"

@@ -201,7 +201,7 @@ class Recorder(contextlib.ExitStack):
             self._need(name)
 
     def _claim_new_modules(self) -> None:
-        """Give the current module those that it has put into `sys.modules` by hand."""
+        """Attribute to the current module those that it has put into `sys.modules` by hand."""
         if len(self._seen) == len(sys.modules):
             return
         for name in sys.modules.keys() - self._seen if self.module else ():
