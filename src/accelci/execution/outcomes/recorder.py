@@ -1,5 +1,6 @@
 """The job's result so far, and the announcement of each addition to it."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -28,6 +29,7 @@ class ResultRecorder:
         self._open: dict[tuple[str, str], tuple[Test, tuple[Attempt, ...]]] = {}
         self._phase_failures: dict[tuple[str, str], list[str]] = {}
         self._traceback_bytes = 0
+        self._passed_dependencies: dict[tuple[str, str], dict[str, None]] = {}  # by suite and chain
         self.failures = 0
         self.round_seed: int | None = None  # under `--repeat`
 
@@ -66,7 +68,6 @@ class ResultRecorder:
         reason: str = "",
         reports: tuple[str, ...] = (),
         known_failure: bool = False,
-        needs: Sequence[str] = (),
     ) -> Case:
         """Give an open test its one result."""
         _, attempts = self._open.pop(test.key)
@@ -79,9 +80,18 @@ class ResultRecorder:
             reason=reason,
             attempts=(*attempts, self._within_budget(last)) if last else attempts,
             known_failure=known_failure,
-            needs=tuple(needs) if len(needs) <= _MAX_NEEDS else (),
+            needs=self._note_dependency(test, outcome) if test.is_dependency else (),
         )
         return self.add(case, reports)
+
+    def _note_dependency(self, test: Test, outcome: Outcome) -> tuple[str, ...]:
+        """Return the tests that a failed one may depend on. Without them, pytest-dependency would skip it."""
+        passed = self._passed_dependencies.setdefault((test.kind.suite.name, test.chain), {})
+        if outcome in (Outcome.PASSED, Outcome.FLAKY):
+            passed[test.name] = None
+        if outcome not in FAILING or len(passed) > _MAX_NEEDS:
+            return ()
+        return tuple(itertools.takewhile(lambda name: name != test.name, passed))
 
     def abandon(self, test: Test, outcome: Outcome, reason: str) -> None:
         """Close a test that will not run. A failure stands if its retry never came."""
