@@ -1,14 +1,9 @@
 """Time and waits. All of a run's times come from the event loop's clock."""
 
 import asyncio
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import TypeVar
 
+from accelci.host.threads import in_thread as in_thread
 from accelci.worker.unpatched import Real
-
-T = TypeVar("T")
 
 _HEARTBEAT_SECONDS = 0.25
 _SUSPENDED_SECONDS = 1.0
@@ -52,18 +47,3 @@ async def wait_for_event(event: asyncio.Event, deadline: float) -> None:
     finally:
         timer.cancel()
         event.clear()
-
-
-async def in_thread(work: Callable[[], T]) -> T:
-    """Run `work` in a thread. Unlike with `asyncio.to_thread`, a cancelled run need not wait for it."""
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)

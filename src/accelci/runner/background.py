@@ -1,30 +1,19 @@
-"""Blocking calls that the event loop can wait for, and can stop waiting for."""
+"""How the service waits for blocking calls, reports their failures, and stops."""
 
 import asyncio
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from accelci.errors import AccelciError, InfrastructureError, os_fault
+from accelci.host import threads
 
 T = TypeVar("T")
 
 
 def in_thread(function: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
-    """Start a blocking call. Unlike with `asyncio.to_thread`, the process can exit while it hangs."""
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def call() -> None:
-        try:
-            outcome.set_result(function(*arguments))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=call, daemon=True).start()
-    return _may_be_abandoned(asyncio.wrap_future(outcome))
+    """Start a blocking call, which its caller may give up on."""
+    return _may_be_abandoned(threads.in_thread(function, *arguments))
 
 
 def _may_be_abandoned(work: "asyncio.Future[T]") -> "asyncio.Future[T]":
