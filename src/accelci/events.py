@@ -88,6 +88,18 @@ class Printed:
     text: str
 
 
+@dataclass(slots=True)
+class RanksPrinted:
+    """Under `-s`: whole lines of the ranks' output, labelled and safe to show."""
+
+    text: str
+
+
+@dataclass(slots=True)
+class TerminalLent:
+    """A debugger is about to use the terminal. No event follows until it has finished."""
+
+
 Event = (
     JobStarted
     | RoundStarted
@@ -99,5 +111,7 @@ Event = (
     | FaultFound
     | WaitingForDevices
     | Printed
+    | RanksPrinted
+    | TerminalLent
 )
 Listener = Callable[[Event], None]

@@ -191,7 +191,7 @@ async def run_gang(job, parent, ends, lease):
             await parent.send(
                 protocol.Stacks([]) if query == protocol.DumpStacks() else protocol.Ports([], [], [])
             )
-        await parent.send(protocol.GangEnded([]))
+        await parent.send(protocol.GangEnded())
     except ProtocolError as problem:
         await parent.send(protocol.Crashed(repr(problem)))
     finally:

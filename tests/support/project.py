@@ -120,9 +120,12 @@ class Project:
         self._programs["accelci"] = [Path(__file__).with_name("idle_clock.py")]
         return seconds
 
+    def command(self, module, *args):
+        return [sys.executable, *self._programs.get(module, ["-m", module]), *map(str, args)]
+
     def start(self, *args, module="accelci", env=None, **options):
         return subprocess.Popen(
-            [sys.executable, *self._programs.get(module, ["-m", module]), *map(str, args)],
+            self.command(module, *args),
             cwd=self.path,
             env=os.environ | self.env | (env or {}),
             stdout=subprocess.PIPE,

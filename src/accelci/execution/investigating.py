@@ -22,6 +22,7 @@ _MIN_TIMEOUT_SECONDS = 10.0
 _NOT_INVESTIGATED = (
     FailureKind.NOT_STARTED,
     FailureKind.IMPORT,
+    FailureKind.DEBUGGER,
     FailureKind.NO_RESULT,
     FailureKind.SHARED_TEARDOWN,
 )

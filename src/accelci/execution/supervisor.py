@@ -23,6 +23,7 @@ from accelci.execution import debug
 from accelci.execution.dispatcher import Dispatcher
 from accelci.execution.executor import Executor
 from accelci.execution.gangs.artifacts import ArtifactStore
+from accelci.execution.gangs.console import Console
 from accelci.execution.gangs.container import Container
 from accelci.execution.gangs.gang import REPORT_IT
 from accelci.execution.gangs.interpreters import preflight_timeout, setup_environment, warm_up
@@ -91,7 +92,8 @@ class Supervisor:
         self.signal = 0
         self.listed: list[Device] | None = None  # set it to save a call of the vendor's tool
         self.request = request
-        self._listeners = [listener]
+        self._console = Console(listener, self.stop, self._streams_output())
+        self._listeners: list[Listener] = [self._console.emit]
         self._recorder = ResultRecorder(self.result, self._emit, request.known_failures)
         self._logs = Logs(directory, self._abort)
         self.result.logs = self._logs.titles
@@ -149,6 +151,10 @@ class Supervisor:
                 self._listeners.remove(spool)
                 if not self.request.selection.lists_only:
                     await spool.replay(executor.dispatcher, executor.launcher)
+
+    def _streams_output(self) -> bool:
+        """Whether the user has asked to see the ranks' output as it comes."""
+        return self.request.choices.pytest.shows_output
 
     def _check_matched(self, unmatched: set[str]) -> None:
         if unmatched:
@@ -304,6 +310,7 @@ class Supervisor:
             self._logs,
             timeout,
             self._recorder.fault,
+            self._console,
             self._artifacts,
         )
 
@@ -334,6 +341,7 @@ class Supervisor:
         if self._dispatcher:
             self._dispatcher.abort(down)
         reason = f"the run got {signal.Signals(self.signal).name}" if self.signal else "the run ended early"
+        reason = "the debugger was quit" if self._console.has_quit else reason
         for test in recorder.open_tests:
             recorder.abandon(test, Outcome.CANCELLED, reason)
         self.result.duration = round(Real.monotonic() - recorder.origin, 3)

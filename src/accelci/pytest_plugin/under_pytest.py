@@ -10,7 +10,15 @@ from accelci import backends
 from accelci.backends.cpu import usable_cores
 from accelci.config.model import MAX_DEVICES
 from accelci.errors import AccelciError, ExitCode, UsageError
-from accelci.events import CaseFinished, Event, FailureExplained, FaultFound, WaitingForDevices
+from accelci.events import (
+    CaseFinished,
+    Event,
+    FailureExplained,
+    FaultFound,
+    RanksPrinted,
+    TerminalLent,
+    WaitingForDevices,
+)
 from accelci.execution.executor import Executor
 from accelci.execution.gangs.zygotes import Zygotes
 from accelci.execution.model.request import Request
@@ -135,11 +143,15 @@ class _PytestSupervisor(Supervisor):
         dependencies: dict[str, bool],
         logs: Path,
     ) -> None:
-        super().__init__(request, self._listen, logs, lambda result: None)
         self._session = session
+        compat.release_standard_input(session.config)  # so that a rank's debugger finds the terminal
+        super().__init__(request, self._listen, logs, lambda result: None)
         self._items = items
         self._dependencies = dependencies
         (self._suite,) = request.suites
+
+    def _streams_output(self) -> bool:
+        return self._session.config.getoption("capture", "no") in ("no", "tee-sys")
 
     async def work(self, executor: Executor) -> None:
         config, dispatcher = self._session.config, executor.dispatcher
@@ -166,5 +178,9 @@ class _PytestSupervisor(Supervisor):
                 reporter.write_line(f"accelci: {fault.cause}")
             case FailureExplained(case) if reporter:
                 reporter.write_line(f"accelci: {case.name} {case.reason}")
+            case RanksPrinted(text) if reporter:
+                compat.write_lines(reporter, text)
+            case TerminalLent() if reporter:
+                compat.write_lines(reporter, "")
             case WaitingForDevices(text) if reporter:
                 reporter.write_line(f"accelci: waiting {text}")

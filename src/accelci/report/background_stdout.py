@@ -15,12 +15,17 @@ class BackgroundStdout:
     """
 
     def __init__(self) -> None:
-        self._backlog: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._backlog: queue.SimpleQueue[bytes | threading.Event | None] = queue.SimpleQueue()
         self._writer = threading.Thread(target=self._drain, daemon=True)
         self._writer.start()
 
     def write(self, text: str) -> None:
         self._backlog.put(text.encode(sys.stdout.encoding, errors="replace"))
+
+    def flush(self, timeout: float) -> None:
+        """Wait until the backlog is written, or the time has passed."""
+        self._backlog.put(written := threading.Event())
+        written.wait(timeout)
 
     def is_behind(self) -> bool:
         return not self._backlog.empty()
@@ -35,5 +40,8 @@ class BackgroundStdout:
         )  # they are the main thread's business
         with contextlib.suppress(OSError):  # the reader has gone
             for data in iter(self._backlog.get, None):
+                if isinstance(data, threading.Event):
+                    data.set()
+                    continue
                 while data:
                     data = data[os.write(sys.stdout.fileno(), data) :]

@@ -17,8 +17,10 @@ from accelci.events import (
     JobStarted,
     Printed,
     Progress,
+    RanksPrinted,
     RoundStarted,
     StillRunning,
+    TerminalLent,
     TryingAgain,
     WaitingForDevices,
 )
@@ -103,6 +105,13 @@ class Terminal:
                 self._say(fault_line(fault) + (f"\n{indented(fault.detail)}" if fault.detail else ""))
             case WaitingForDevices(text):
                 self._say(f"{status('Waiting', 'yellow')} {one_line(text)}")
+            case RanksPrinted(text):
+                self._write(text)
+            case TerminalLent():
+                self._progress = ""
+                self._write("")
+                if self._stdout:
+                    self._stdout.flush(timeout=1)
             case Printed(title, text):
                 self._printed(title, text)
             case Progress(finished, known, running):

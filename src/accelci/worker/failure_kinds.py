@@ -21,6 +21,7 @@ class FailureKind(str, Enum):
     NOT_STARTED = "not-started"  # the command, script or folder is missing, or a rank lacks the test
     NO_RESULT = "no-result"  # a message or a JUnit file is missing, unreadable or contradictory
     NOT_EMULATED = "not-emulated"  # it needs something that the emulator lacks
+    DEBUGGER = "debugger"  # it reached a breakpoint with no terminal, or the user quit the debugger
 
 
 class Step(str, Enum):

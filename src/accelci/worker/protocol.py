@@ -32,6 +32,15 @@ class Error:
 
 
 @dataclass
+class Uncaught:
+    """An exception that has ended a process of a gang. The process adds it to a file."""
+
+    error: Error
+    rank: Optional[int]  # as its launcher has told it
+    in_test: bool  # a pytest test has started the process
+
+
+@dataclass
 class Crashed(Message):
     """From any process: accelci's own code has failed."""
 
@@ -190,8 +199,6 @@ class ParentSignalled(Message):
 class GangEnded(Message):
     """No process of the gang is left."""
 
-    raised: list[tuple[int, Error]]  # by ranks of the user's own launcher
-
 
 # A rank's first message is its task.
 
@@ -260,6 +267,7 @@ class RunPytest(Message):
     owns_basetemp: bool = True  # otherwise the pytest that started accelci has cleared `--basetemp`
     known_digests: tuple[str, ...] = ()
     only: Optional[OnlyFiles] = None
+    has_terminal: bool = False  # on which a debugger can open
 
 
 @dataclass
@@ -478,3 +486,30 @@ class MergedResult(Message):
     reports: tuple[str, ...] = ()  # pytest's own, from the rank that decided
     names_ranks: bool = False  # `text` says more than those reports
     sections: tuple[tuple[str, str], ...] = ()
+
+
+# Between the supervisor and any process of a gang in which a debugger stops.
+
+
+@dataclass
+class DebuggerStopped(Message):
+    """A debugger wants the terminal, and waits for `DebuggerAnswer`."""
+
+    rank: Optional[int]
+    frames: tuple[tuple[str, int], ...]  # outermost first
+
+
+@dataclass
+class DebuggerAnswer(Message):
+    """What the debugger is to do. "prompt" lends it the terminal until `DebuggerResumed`."""
+
+    action: Literal["prompt", "continue", "quit"]
+    label: str = ""  # names the test and the rank
+
+
+@dataclass
+class DebuggerResumed(Message):
+    """The user has left the prompt."""
+
+    has_quit: bool = False
+    is_stepping: bool = False  # so it is likely to stop again at once

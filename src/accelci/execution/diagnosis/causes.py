@@ -25,8 +25,8 @@ FILE_TROUBLE = re.compile(
     r"|database is locked|Parent directory .* does not exist"
 )
 # An exception that only passes on the exit status of a child process.
-_CHILD_FAILED = re.compile(
-    r"return ?code|exit[ _]?(code|status)|CalledProcessError|ProcessExitedException|ChildFailedError",
+CHILD_FAILED = re.compile(
+    r"return[ _]?code|exit[ _]?(code|status)|CalledProcessError|ProcessExitedException|ChildFailedError",
     re.IGNORECASE,
 )
 _RAISED = (*EXCEPTIONS, FailureKind.IMPORT, FailureKind.SHARED_TEARDOWN)
@@ -47,7 +47,7 @@ def first_cause(attempt: Attempt, pattern: re.Pattern[str]) -> str:
         return ""
     first = attempt.failures[0]
     cause = first.message
-    if first.kind in (FailureKind.EXIT, FailureKind.SIGNAL) or _CHILD_FAILED.search(cause):
+    if first.kind in (FailureKind.EXIT, FailureKind.SIGNAL) or CHILD_FAILED.search(cause):
         rank = min(first.ranks, default=0)
         printed = "".join(part.text for part in attempt.output if part.rank == rank)
         cause = cause if pattern.search(cause) else _last_trouble(printed or first.detail)
@@ -68,7 +68,7 @@ def _errors(failure: Failure, printed: str) -> Iterator[str]:
         yield failure.detail  # the stacks of a hang or a crash
     text = printable(f"{failure.detail}\n{printed}")
     yield from _TRACEBACK_LINE.findall(text)
-    if failure.kind not in _RAISED or _CHILD_FAILED.search(failure.message):
+    if failure.kind not in _RAISED or CHILD_FAILED.search(failure.message):
         yield from filter(_is_trouble, text.splitlines())
 
 

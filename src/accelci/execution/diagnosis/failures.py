@@ -37,6 +37,12 @@ def in_workspace(path: str, workspace: Path) -> str:
     return str(whole.relative_to(workspace))
 
 
+def own_line(frames: Sequence[tuple[str, int]], workspace: Path) -> tuple[str, int]:
+    """Return the innermost frame in the project's own code. Its path is empty if there is none."""
+    own = ((in_workspace(path, workspace), line) for path, line in reversed(frames))
+    return next((place for place in own if place[0]), ("", 0))
+
+
 def death(code: int, at: float) -> Error:
     """Describe a process's end. `code` is negative for a signal."""
     if code >= 0:
@@ -80,8 +86,7 @@ def fold(errors: Sequence[tuple[int | None, Error]], workspace: Path) -> tuple[F
     causes = [(rank, error) for rank, error in errors if not is_peer_gone(error.message)] or errors
     groups: dict[tuple[FailureKind, str, str, int], tuple[Error, set[int]]] = {}
     for rank, error in sorted(causes, key=lambda cause: cause[1].at):
-        own = ((in_workspace(path, workspace), line) for path, line in reversed(error.frames))
-        path, line = next((place for place in own if place[0]), ("", 0))
+        path, line = own_line(error.frames, workspace)
         _, ranks = groups.setdefault((error.kind, _summary(error), path, line), (error, set()))
         ranks.update([] if rank is None else [rank])
     return tuple(

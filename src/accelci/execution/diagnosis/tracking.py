@@ -118,10 +118,18 @@ class Tracker:
                 self.aborted = self.aborted or protocol_error(text, self._label(rank))
         self._set_deadline(now)
 
+    def postpone(self, seconds: float) -> None:
+        """Leave this much time out of the phase's duration and its limits."""
+        self.start += seconds
+        self.deadline += seconds
+        self._limit += seconds
+
     def merge(self, workspace: Path, hang: Failure | None) -> MergedOutcome:
         """Return the outcome. `hang` says where the ranks were, if the phase has run out of time."""
         errors = self._errors_that_count()
         failures = fold([(self._label(rank), error) for rank, error in errors], workspace)
+        if self.aborted and self.aborted.failure.kind is FailureKind.DEBUGGER:  # as under --pdb
+            return MergedOutcome(self.aborted.outcome, (*failures, self.aborted.failure))
         if self.aborted:
             return MergedOutcome(self.aborted.outcome, (self.aborted.failure, *failures))
         if self.needs_cold_start:  # a phase that can be run again never gets here

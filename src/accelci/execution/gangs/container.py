@@ -33,7 +33,7 @@ _SOCKET = "init"
 # The runner's variables that the container gets, besides those that the config names. The list is narrow,
 # since people give secrets names such as GITHUB_PAT.
 _PASSED_IN = re.compile(
-    r"CI|RUNNER_(OS|ARCH|NAME)|(HTTPS?|NO)_PROXY|(https?|no)_proxy|(NO|FORCE)_COLOR"
+    r"CI|RUNNER_(OS|ARCH|NAME)|(HTTPS?|NO)_PROXY|(https?|no)_proxy|(NO|FORCE)_COLOR|PYTHONBREAKPOINT"
     r"|GITHUB_(ACTIONS|(TRIGGERING_)?ACTOR|(API|GRAPHQL|SERVER)_URL|(BASE|HEAD)_REF|REF(_NAME|_TYPE|_PROTECTED)?"
     r"|EVENT_NAME|JOB|REPOSITORY(_OWNER)?|RUN_(ID|NUMBER|ATTEMPT)|SHA|WORKFLOW|WORKSPACE)"
 )

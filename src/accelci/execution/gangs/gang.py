@@ -12,7 +12,10 @@ from accelci.errors import unkillable
 from accelci.execution.diagnosis.tracking import Aborted, GangEvent, protocol_error
 from accelci.execution.gangs.call_logs import CallLogs, calls_folder
 from accelci.execution.gangs.connection import Connection, OutputPipe
+from accelci.execution.gangs.debuggers import Debuggers
+from accelci.execution.gangs.live_output import LiveOutput
 from accelci.execution.gangs.logs import RankLog
+from accelci.execution.gangs.uncaught_errors import UncaughtErrors
 from accelci.execution.waiting import now, wait_for_event
 from accelci.results import Failure, FailureKind, Fault, Outcome, Output
 from accelci.worker import protocol
@@ -41,7 +44,7 @@ class Gang:
         self.call_logs = CallLogs(calls_folder(scratch))
         self.gap_reader: gaps.Reader | None = None  # on emulated devices
         self.stopped = False
-        self.raised_under_launcher: list[tuple[int, protocol.Error]] = []
+        self.uncaught = UncaughtErrors(scratch)
         self._on_fault = on_fault
         self._events: deque[tuple[int, GangEvent]] = deque()
         self._changed = asyncio.Event()
@@ -54,7 +57,9 @@ class Gang:
             Connection(f"{name} rank {rank}", functools.partial(self._from_rank, rank))
             for rank in range(self.size)
         ]
-        self._outputs = [OutputPipe(log.write) for log in logs]
+        self.live_output = LiveOutput(self.size, self._drain_output)
+        self.debuggers = Debuggers(self.live_output, self.abort, self._changed.set)
+        self._outputs = [OutputPipe(functools.partial(self._printed, rank)) for rank in range(self.size)]
         self._ends: list[Connection | OutputPipe] = [self._parent, *self._ranks, *self._outputs]
 
     @property
@@ -88,8 +93,8 @@ class Gang:
             connection.send(message)
 
     async def receive(self, deadline: float) -> tuple[int, GangEvent] | None:
-        """Return the next rank and event, or None at the deadline."""
-        while not self._events and now() < deadline:
+        """Return the next rank and event, or None at the deadline or once a debugger has stopped."""
+        while not (self._events or self.debuggers.is_stopped) and now() < deadline:
             await wait_for_event(self._changed, deadline)
         return self._events.popleft() if self._events else None
 
@@ -118,6 +123,7 @@ class Gang:
     def begin(self, heading: str) -> None:
         """Start a new section of the ranks' logs."""
         self._drain_output()
+        self.live_output.begin(heading)
         for log in self.logs:
             log.begin(heading)
 
@@ -136,6 +142,7 @@ class Gang:
             return
         self.stopped = True
         try:
+            self.debuggers.close()
             self._parent.hang_up()
             deadline = now() + CLEAN_UP_SECONDS
             while self._is_started and not self._parent.is_closed:
@@ -145,8 +152,13 @@ class Gang:
         finally:
             for each in self._ends:
                 each.close()
+            self.live_output.flush()
             for log in self.logs:
                 log.close()
+
+    def _printed(self, rank: int, data: bytes) -> None:
+        self.logs[rank].write(data)
+        self.live_output.write(rank, data)
 
     def _drain_output(self) -> None:
         for pipe in self._outputs:
@@ -188,7 +200,6 @@ class Gang:
             ):
                 self._answers[type(message)].popleft().set_result(message)
             case protocol.GangEnded():
-                self.raised_under_launcher = message.raised
                 self._is_accounted_for = True
             case protocol.ForkServerLog():
                 pass  # the connection has logged it

@@ -18,6 +18,7 @@ from accelci.execution.debug import log
 from accelci.execution.gangs import artifacts
 from accelci.execution.gangs.call_logs import calls_folder
 from accelci.execution.gangs.connection import first_message
+from accelci.execution.gangs.console import Console
 from accelci.execution.gangs.extended_zygotes import ExtendedZygotes
 from accelci.execution.gangs.gang import Gang
 from accelci.execution.gangs.logs import Logs
@@ -86,6 +87,7 @@ class Launcher:
         logs: Logs,
         timeout: float,
         on_fault: Callable[[Fault], None],
+        console: Console,
         store: artifacts.ArtifactStore | None = None,
     ) -> None:
         self.artifacts = store
@@ -104,6 +106,7 @@ class Launcher:
         self._extended = ExtendedZygotes(zygotes, scratch)
         self._logs = logs
         self._on_fault = on_fault
+        self._console = console
         self._warming: dict[Zygote, asyncio.Task[None]] = {}
 
     @property
@@ -127,10 +130,6 @@ class Launcher:
         scratch = self.scratch / str(number)
         scratch.mkdir()
         env = self._environment(spec, lease) | {"ACCELCI_SCRATCH": str(scratch)}
-        if self.artifacts:
-            env[artifacts.VARIABLE] = str(
-                self.artifacts.folder(spec.suite, len(lease.devices) if lease else 0)
-            )
         gap_file = self.scratch / f"gaps-{number}"  # it must outlast the gang's own folder
         if self.is_emulated and lease:
             env[gaps.FILE_VARIABLE] = str(gap_file)
@@ -162,6 +161,10 @@ class Launcher:
         gang.gap_reader = gaps.Reader(gap_file) if self.is_emulated else None
         log.debug("gang %d is %s, in the %s mode", number, spec.title, mode.name)
         try:
+            if spec.runs_tests:
+                gang.uncaught.create()
+                gang.live_output.show_on(self._console, spec.suite)
+                gang.debuggers.serve(self._console, scratch, self.workspace)
             await gang.start(hand_over, start)
             yield gang
         finally:
@@ -171,6 +174,7 @@ class Launcher:
                 gang.call_logs.close()
                 if lease and not gang.ended_in_order:
                     lease.note_kill()
+                gang.debuggers.stop_run_if_quit()
 
     def prepare(self, config: Suite, devices: Sequence[Device]) -> None:
         """Start importing torch for a later gang on these leased devices, if each mask needs a zygote."""
@@ -194,6 +198,9 @@ class Launcher:
         elif not spec.command or self.stack.device_type == "cpu":  # builds may query devices
             env = environment.changed(env, backend.mask((), env))
         env = environment.changed(env, backends.emulator_variables(backend, env))  # after the suite's own
+        if self.artifacts:
+            width = len(lease.devices) if lease else 0
+            env[artifacts.VARIABLE] = str(self.artifacts.folder(spec.suite, width))
         return environment.with_worker_path(env | {"ACCELCI_BACKEND": self.stack.name})
 
     def _rank_environments(

@@ -21,8 +21,9 @@ _FLAGS = frozenset(
     --new-first --nf --no-cov --no-header --pdb --quiet --runxfail --showlocals --strict-markers --trace
     --verbose""".split()  # noqa: SIM905
 ).union(_LAST_FAILED, _COLLECT_ONLY)
+_CAPTURE = ("-s", "--capture")
 _FILTERS = ("-k", "-m")
-_KEEP_ALL_TESTS = ("-x", "-v", "-q", "-s", "-l", "--exitfirst", "--maxfail", "--verbose", "--tb", "--pdb")
+_KEEP_ALL_TESTS = ("-x", "-v", "-q", "-l", "--exitfirst", "--maxfail", "--verbose", "--tb", "--pdb")
 
 
 class Argument(NamedTuple):
@@ -72,6 +73,7 @@ class PytestArguments(NamedTuple):
     verbose: bool = False
     last_failed: bool = False
     collect_only: bool = False
+    shows_output: bool = False  # -s, which accelci obeys for every kind of suite
     filters: bool = False  # -k or -m chooses among the tests
 
     @property
@@ -89,7 +91,10 @@ class PytestArguments(NamedTuple):
                 if not each.value.isdecimal():
                     raise UsageError(f"--maxfail needs a whole number, not '{each.value}'.")
                 limit = int(each.value)
-        ours = ("", *_LAST_FAILED, *_COLLECT_ONLY)
+        captures = [each.value for each in arguments if each.name in _CAPTURE]
+        if wrong := set(captures) - {"", "no", "tee-sys", "fd", "sys"}:
+            raise UsageError(f"--capture takes fd, sys, no or tee-sys, not '{min(wrong)}'.")
+        ours = ("", *_CAPTURE, *_LAST_FAILED, *_COLLECT_ONLY)
         return cls(
             words=tuple(word for each in arguments if each.name not in ours for word in each.words),
             paths=tuple(each.value for each in arguments if not each.name),
@@ -97,6 +102,7 @@ class PytestArguments(NamedTuple):
             verbose=not names.isdisjoint(("-v", "--verbose")),
             last_failed=not names.isdisjoint(_LAST_FAILED),
             collect_only=not names.isdisjoint(_COLLECT_ONLY),
+            shows_output=bool(captures) and captures[-1] not in ("fd", "sys"),
             filters=not names.isdisjoint(_FILTERS),
         )
 

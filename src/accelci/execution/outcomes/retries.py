@@ -34,6 +34,8 @@ class RetryPolicy:
         # A wider fixture's failure may be the doing of other tests, which a retry would leave out.
         if forbidden or FailureKind.SHARED_TEARDOWN in kinds:
             return False
+        if FailureKind.DEBUGGER in kinds:  # a retry that missed the breakpoint would pass
+            return False
         if test.reruns.filtered and not kinds <= EXCEPTIONS:
             return False
         has_reruns_left = options.max_reruns is None or self._reruns_used < options.max_reruns

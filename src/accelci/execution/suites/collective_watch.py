@@ -122,7 +122,7 @@ class CollectiveWatch:
         )
 
     def _read(self) -> None:
-        if self._logs.read():
+        if self._logs.read() or self._gang.debuggers.is_stopped:  # a rank at a prompt is not stuck
             self._changes += 1
             self._changed_at = now()
 

@@ -77,6 +77,7 @@ class Driver(ABC):
     async def _watched_gang(self) -> AsyncIterator[Gang]:
         """Start the gang, with a monitor of its collectives that may abort `_phase`."""
         async with self._launcher.gang(self._spec(), self.grant.lease) as gang:
+            gang.debuggers.passes_over = bool(self._kind.experiment)
             self._watch = CollectiveWatch(gang, self._launcher.workspace)
             monitor = asyncio.create_task(self._watch.monitor(lambda: self._phase))
             try:
@@ -92,7 +93,8 @@ class Driver(ABC):
         loop = asyncio.get_running_loop()
 
         def announce(seconds: float) -> None:
-            self._dispatcher.announce(StillRunning(self._suite.name, test.name, seconds))
+            if not gang.debuggers.is_stopped:
+                self._dispatcher.announce(StillRunning(self._suite.name, test.name, seconds))
             timers.append(loop.call_later(_SLOW_SECONDS, announce, seconds + _SLOW_SECONDS))
 
         first = min(_SLOW_SECONDS, test.timeout / 2)
@@ -102,6 +104,7 @@ class Driver(ABC):
             yield
         finally:
             timers[-1].cancel()
+            gang.live_output.flush()
             self.busy_gang = None
 
     def _attempt(self, merged: MergedOutcome, gang: Gang, start: float) -> Attempt:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from accelci.execution.diagnosis.child_errors import with_child_errors
 from accelci.execution.diagnosis.failures import fold, is_peer_gone
 from accelci.execution.diagnosis.phases import ExitTracker
 from accelci.execution.diagnosis.tracking import MergedOutcome
@@ -18,7 +19,7 @@ from accelci.execution.suites.watching import listen, outcome_of
 from accelci.execution.waiting import in_thread, now
 from accelci.results import FAILING, Attempt, Case, FailureKind, Outcome
 from accelci.worker.emulation import children
-from accelci.worker.protocol import RunScript
+from accelci.worker.protocol import RunScript, Uncaught
 from accelci.worker.site.accelci_hooks import COMMAND_PARENT_VARIABLE, TROUBLE_VARIABLE
 from accelci.worker.unpatched import Real
 
@@ -52,15 +53,17 @@ class _LaunchDriver(Driver):
                 return
             ended = AttemptEnded(test, self._attempt(merged, gang, tracker.start))
             stopped_at = Real.monotonic()
+            uncaught = gang.uncaught.take(0.0, tracker.first_trouble)  # before our own signals cause more
             try:
                 await gang.stop()
-                ended = ended._replace(attempt=self._with_causes(ended.attempt, gang, tracker, stopped_at))
-                ended = self._complete(ended, tracker)
+                attempt = self._with_causes(ended.attempt, uncaught, tracker, stopped_at)
+                ended = self._complete(ended._replace(attempt=attempt), tracker)
                 if gaps := gang.take_gaps():
                     attempt, parts = not_emulated.judge_launch(
                         ended.attempt, ended.parts, gaps, tracker.first_trouble
                     )
                     ended = ended._replace(attempt=attempt, parts=parts)
+                ended = ended._replace(attempt=self._located(ended.attempt, uncaught))
                 await self._keep_artifacts()
                 ended = await self._rechecked(ended)
             finally:
@@ -73,9 +76,20 @@ class _LaunchDriver(Driver):
     def _begin(self, gang: Gang) -> None:
         """Give the ranks their task, if they wait for one."""
 
-    def _with_causes(self, attempt: Attempt, gang: Gang, tracker: ExitTracker, stopped_at: float) -> Attempt:
+    def _located(self, attempt: Attempt, uncaught: list[Uncaught]) -> Attempt:
+        """Give a failed launch the line at which a process of it failed, unless it names other causes."""
+        is_listed = not self._kind.has_ranks and any(each.rank is not None for each in uncaught)
+        # A command's own pytest may run children that are meant to fail.
+        others = [] if is_listed or self._suite.config.junit else [e for e in uncaught if not e.in_test]
+        return with_child_errors(attempt, others, self._launcher.workspace)
+
+    def _with_causes(
+        self, attempt: Attempt, uncaught: list[Uncaught], tracker: ExitTracker, stopped_at: float
+    ) -> Attempt:
         """Add the errors of ranks under the user's own launcher, and a mismatch before any of those."""
-        raised = gang.raised_under_launcher if attempt.outcome in FAILING and not self._kind.has_ranks else []
+        has_cases = self._suite.config.junit and tracker.exit_codes.get(0) == 1  # which have their own errors
+        by_rank = {e.rank: e.error for e in uncaught if e.rank is not None and not (has_cases and e.in_test)}
+        raised = list(by_rank.items()) if attempt.outcome in FAILING and not self._kind.has_ranks else []
         causes = fold(raised, self._launcher.workspace)
         if any(failure.kind is FailureKind.EXIT and failure.detail for failure in attempt.failures):
             causes = tuple(cause for cause in causes if not is_peer_gone(cause.message))  # a crash says why

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from accelci.execution.diagnosis.attempt import AttemptTracker
 from accelci.execution.diagnosis.causes import OUT_OF_MEMORY, first_cause
+from accelci.execution.diagnosis.child_errors import with_child_errors
 from accelci.execution.diagnosis.phases import ShutdownTracker, StartTracker
 from accelci.execution.diagnosis.port_conflicts import is_port_conflict
 from accelci.execution.diagnosis.tracking import GangEvent, MergedOutcome, Tracker
@@ -18,9 +19,11 @@ from accelci.execution.waiting import now
 from accelci.results import FAILING, Attempt, Conflict, Failure, FailureKind, Outcome
 from accelci.worker import protocol
 from accelci.worker.emulation import gaps
+from accelci.worker.unpatched import Real
 
 # The collective library's own time-out comes after ours, which can say where each rank is.
 _GROUP_TIMEOUT_FLOOR = 1800.0
+_GROUP_TIMEOUT_ON_TERMINAL = 7 * 24 * 3600.0  # since it cannot be paused for a debugger
 
 
 class PytestDriver(Driver):
@@ -45,6 +48,8 @@ class PytestDriver(Driver):
 
     def _task(self) -> protocol.RunPytest:
         kind, suite, launcher = self._kind, self._suite, self._launcher
+        has_terminal = self._gang.debuggers.has_terminal
+        floor = _GROUP_TIMEOUT_ON_TERMINAL if has_terminal else _GROUP_TIMEOUT_FLOOR
         return protocol.RunPytest(
             args=suite.arguments,
             scratch=str(self._gang.scratch),
@@ -52,7 +57,7 @@ class PytestDriver(Driver):
             stack=launcher.stack,
             devices=kind.nproc,
             seed=suite.seed,
-            group_timeout=max(_GROUP_TIMEOUT_FLOOR, 2 * suite.config.timeout),
+            group_timeout=max(floor, 2 * suite.config.timeout),
             in_gang=kind.has_ranks,
             as_worker=kind.as_workers,
             worker=self.grant.worker,
@@ -64,6 +69,7 @@ class PytestDriver(Driver):
             owns_basetemp=not suite.for_pytest,
             known_digests=() if self.grant.only else self._dispatcher.collection_of(suite).digests,
             only=self.grant.only,
+            has_terminal=has_terminal,
         )
 
     @property
@@ -176,6 +182,7 @@ class PytestDriver(Driver):
         tracker = self._test = AttemptTracker(test.name, gang.size, self._kind.has_ranks, now(), test.timeout)
         self._phase, self._has_named_next = tracker, False
         gang.begin(test.name)
+        began = Real.monotonic()
         gang.send(protocol.RunTest(test.name, dispatcher.new_dependencies(self.grant) if test.chain else ()))
         with self._running(test, gang):
             await listen(gang, tracker, self._note)
@@ -191,6 +198,9 @@ class PytestDriver(Driver):
         attempt = self._attempt(merged, gang, tracker.start)
         attempt = with_gaps(attempt, gang.take_gaps(), test=test.name, first_trouble=tracker.first_trouble)
         attempt = self._mark_port_conflict(test.name, attempt)
+        if attempt.outcome is Outcome.FAILED:
+            uncaught = gang.uncaught.take(began, tracker.first_trouble)
+            attempt = with_child_errors(attempt, uncaught, self._launcher.workspace)
         if self._ran_out_of_memory_sharing(attempt, tracker):
             attempt.conflict = Conflict.MEMORY
         elif dispatcher.may_be_file_conflict(self.grant, attempt, test, tracker.open_scope):

@@ -28,15 +28,20 @@ async def listen(
     pause, was_futile = _FIRST_LOOK_SECONDS, False
     next_look = now() + pause if is_futile else float("inf")
     while not tracker.over:
-        if received := await gang.receive(min(tracker.deadline, next_look)):
+        if gang.debuggers.is_stopped:
+            tracker.postpone(await gang.debuggers.wait())
+            was_futile = False
+        elif received := await gang.receive(min(tracker.deadline, next_look)):
             if note:
                 note(*received)
             else:
                 tracker.note(*received, now())
+        elif gang.debuggers.is_stopped:
+            continue
         elif not is_futile or now() >= tracker.deadline:
             break
         elif await is_futile():
-            if was_futile:
+            if was_futile and not gang.debuggers.is_stopped:
                 return True
             was_futile, next_look = True, now() + _SECOND_LOOK_SECONDS
         else:

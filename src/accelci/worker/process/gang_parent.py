@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import json
 import os
 import shutil
 import signal
@@ -14,7 +12,6 @@ from pathlib import Path
 
 from accelci.worker import protocol, uncaught
 from accelci.worker.channel import Channel
-from accelci.worker.codec import from_json
 from accelci.worker.process import leftovers, processes
 from accelci.worker.process.children.starter import ForkServerStarter
 from accelci.worker.process.sockets import ports_in_use
@@ -30,17 +27,6 @@ _CLEANER_SECONDS = 3.0
 GRACE_SECONDS = _UNWIND_SECONDS + _TERM_SECONDS
 # A process can take many seconds to hand back device memory, but what outlasts this is stuck.
 CLEAN_UP_SECONDS = 30.0
-
-
-def _recorded_errors(scratch: Path) -> list[tuple[int, protocol.Error]]:
-    """Read what `accelci_watch` left for ranks that the user's own launcher started."""
-    errors = []
-    for path in sorted(scratch.glob("raised-*.json"))[:64]:
-        # It was killed while writing. Its launcher's exit code still counts.
-        with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
-            error = from_json(protocol.Error, json.loads(path.read_bytes()))
-            errors.append((int(path.stem.partition("-")[2]), error))
-    return errors
 
 
 class GangParent:
@@ -75,13 +61,12 @@ class GangParent:
             uncaught.report_crash(error, self._control)
         if self._fork_server:
             self._fork_server.close()  # a process that starts from now on starts cold
-        raised = _recorded_errors(scratch) if scratch else []  # before our own signals cause more
         self._sweep(unwind=bool(scratch and self._ranks))
         leftovers.remove(leftovers.held_locks(scratch) if scratch else ())
         # The supervisor takes our hanging up to mean that the devices are free.
         for fd in lease:
             os.close(fd)
-        self._control.send(protocol.GangEnded(raised))
+        self._control.send(protocol.GangEnded())
         self._control.close()
         if scratch:
             shutil.rmtree(scratch, ignore_errors=True)

@@ -104,6 +104,29 @@ def silence_terminal(config: pytest.Config) -> None:
         reporter._tw._file = Path(os.devnull).open("w")  # noqa: SIM115
 
 
+@contextlib.contextmanager
+def terminal_restored(config: pytest.Config) -> Iterator[None]:
+    """Undo `silence_terminal` inside the block."""
+    writer = config.get_terminal_writer()
+    silent, writer._file = writer._file, sys.stdout
+    try:
+        yield
+    finally:
+        writer._file = silent
+
+
+def release_standard_input(config: pytest.Config) -> None:
+    """Undo pytest's capture of it, until pytest next runs a test itself."""
+    if capture := config.pluginmanager.getplugin("capturemanager"):
+        capture.suspend_global_capture(in_=True)
+
+
+def write_lines(reporter: Any, text: str) -> None:
+    """Show whole lines at once, after ending the line of dots."""
+    reporter.ensure_newline()
+    reporter.write("\n" * bool(reporter._tw.width_of_current_line) + text, flush=True)
+
+
 def forget_passed(item: pytest.Item) -> None:
     """Drop a finished test's output and passing reports, so that memory stays flat."""
     item._report_sections.clear()

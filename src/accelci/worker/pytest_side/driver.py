@@ -19,6 +19,7 @@ from accelci.worker.channel import Channel
 from accelci.worker.emulation import gaps
 from accelci.worker.pytest_side import compat, listing, third_party
 from accelci.worker.pytest_side.conftest_reports import ConftestReports
+from accelci.worker.pytest_side.debugging import Debugging
 from accelci.worker.pytest_side.loop import TestLoop
 from accelci.worker.pytest_side.narrowing import Narrowing
 from accelci.worker.pytest_side.options import run_pytest
@@ -43,14 +44,14 @@ def run(task: protocol.RunPytest, channel: Channel) -> int:
         "basetemp": f"{task.scratch}/tmp-{rank}",
         "cacheclear": False,
         "color": "no",  # or it would be part of the failures' text
-        "usepdb": False,
-        "trace": False,
     }
+    if not task.has_terminal:
+        options["usepdb"] = False  # the failure says more than a debugger that cannot open
     os.environ["COVERAGE_FILE"] = f"{task.coverage}/{os.urandom(8).hex()}"
     Path(task.coverage).mkdir(exist_ok=True)
     driver = Driver(task, channel, rank)
     readers = (driver.xdist, TempFolders(task, driver.xdist, rank), driver.conftest_reports)
-    plugins = [*readers, driver.narrowing, driver]
+    plugins = [*readers, driver.narrowing, driver, *[Debugging(task.scratch)] * task.has_terminal]
     return run_pytest(task.args, task.scratch, options, plugins, [each.read_options for each in readers])
 
 

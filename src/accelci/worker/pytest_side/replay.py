@@ -44,6 +44,7 @@ def replay(config: pytest.Config, result: MergedResult) -> None:
     hook.pytest_runtest_logstart(**place)
     for report in reports:
         report.location = place["location"]
+        report.duration = min(report.duration, result.duration)  # a rank's own includes time in a debugger
         if isinstance(report.longrepr, list):  # a skip's tuple, after JSON
             report.longrepr = tuple(report.longrepr)
         report.sections = [*map(tuple, report.sections), *result.sections]

@@ -1,4 +1,4 @@
-"""Hooks in every Python process of a gang: for collectives, rendezvous, extension builds and pytest's end.
+"""Hooks in every Python process of a gang: for collectives, rendezvous, builds, debuggers and pytest's end.
 
 Every interpreter that a test starts imports this, so it stays small, and waits for those modules' import.
 """
@@ -66,6 +66,8 @@ def after_import(name: str, then: Callable[[Any], None]) -> None:
 def install(scratch: str) -> None:
     after_import("torch.utils.file_baton", lambda module: _note_locks(module.FileBaton, scratch))
     _hook_rendezvous()
+    if sys.version_info >= (3, 9):  # noqa: UP036 - a test may start any interpreter
+        after_import("bdb", lambda module: _hook_debuggers(module.Bdb))
     usual, own = map(os.environ.get, (USUAL_EXTENSIONS_VARIABLE, OWN_EXTENSIONS_VARIABLE))
     if usual and own and sys.version_info >= (3, 9):
         after_import("torch.utils.cpp_extension", lambda module: _hook_extensions(module, usual, own))
@@ -75,6 +77,8 @@ def install(scratch: str) -> None:
     parent = os.environ.get(COMMAND_PARENT_VARIABLE)
     if parent and "PYTEST_CURRENT_TEST" not in os.environ and sys.version_info >= (3, 9):
         after_import("torch", lambda module: _check_devices_at_exit(int(parent)))
+    if "PYTEST_CURRENT_TEST" in os.environ and "LOCAL_RANK" in os.environ:
+        after_import("_pytest.runner", _record_failed_tests)
     emulated = os.environ.get("ACCELCI_EMULATE")
     if emulated and sys.version_info >= (3, 9):
         after_import("subprocess", lambda module: _keep_emulator(emulated))
@@ -104,6 +108,47 @@ def _check_devices_at_exit(command_parent: int) -> None:
         check_at_exit(command_parent)
 
     atexit.register(check)
+
+
+def _record_failed_tests(runner: Any) -> None:
+    """Lightning starts a test's other ranks as pytest processes, in which no exception is uncaught."""
+    import accelci_watch  # type: ignore[import-not-found]
+
+    is_failure = runner.check_interactive_exception
+
+    def recording(call: Any, report: Any) -> Any:
+        if has_failed := is_failure(call, report):
+            accelci_watch.record_error(call.excinfo.value, call.excinfo.tb)
+        return has_failed
+
+    runner.check_interactive_exception = recording
+
+
+def _hook_debuggers(base: Any) -> None:
+    """pdb, ipdb, pudb and torch's own debugger all derive from `Bdb`, and prompt in `interaction`."""
+    import functools
+
+    initialise = base.__init__
+
+    def interact(debugger: Any, started_at: Any, *values: Any, **keywords: Any) -> Any:
+        try:
+            from accelci.worker.debugger import interact
+        except ImportError:  # the tests have an older accelci of their own
+            return type(debugger).interaction(debugger, *values, **keywords)
+        return interact(debugger, started_at, *values, **keywords)
+
+    @functools.wraps(initialise)
+    def initialise_and_hook(self: Any, *values: Any, **keywords: Any) -> None:
+        initialise(self, *values, **keywords)
+        if hasattr(self, "interaction"):
+            frame: Any = sys._getframe(1)
+            stack: list[tuple[str, int]] = []
+            while frame:
+                stack.insert(0, (frame.f_code.co_filename, frame.f_lineno or 0))
+                frame = frame.f_back
+            self.interaction = functools.partial(interact, self, stack)
+
+    base.__init__ = initialise_and_hook
 
 
 def _hook_rendezvous() -> None:

@@ -44,12 +44,12 @@ def receive(link: _socket.socket) -> tuple[Any, list[int]]:
     return (marshal.loads(data) if size and len(data) == size else None), fds
 
 
-def open_server(folder: str, as_client: bool) -> _socket.socket:
-    """Connect to the fork server of the gang with this scratch folder, or make its listening socket."""
+def open_server(folder: str, as_client: bool, name: str = _SERVER) -> _socket.socket:
+    """Connect to a server of the gang with this scratch folder, or make its listening socket."""
     link = _socket.socket(_socket.AF_UNIX)
     fd = posix.open(folder, posix.O_PATH | posix.O_CLOEXEC)  # a socket's path must be short
     try:
-        (link.connect if as_client else link.bind)(f"/proc/self/fd/{fd}/{_SERVER}")
+        (link.connect if as_client else link.bind)(f"/proc/self/fd/{fd}/{name}")
     except OSError:
         link.close()
         raise

@@ -20,6 +20,7 @@ STACK_SIGNAL = 47
 SCRATCH_VARIABLE = "ACCELCI_SCRATCH"
 # Names the file in which a suite's processes note their imports. It is unset where children start cold.
 WARM_VARIABLE = "ACCELCI_WARM"
+UNCAUGHT_SUFFIX = "-uncaught"  # after the scratch folder's name, for a file that outlasts that
 _CLOCK = {"monotonic": time.monotonic}  # out of reach of a test's patches
 _stack_file: list[tuple[int, os.stat_result]] = []
 
@@ -68,20 +69,34 @@ def describe(error: BaseException, trace: TracebackType | None) -> dict[str, obj
     }
 
 
+def record_error(error: BaseException, trace: TracebackType | None) -> None:
+    """Add an exception to the gang's file, as a `protocol.Uncaught`."""
+    import json
+
+    rank = os.environ.get("RANK") or os.environ.get("LOCAL_RANK", "")
+    fields = {
+        "error": describe(error, trace),
+        "rank": int(rank) if rank.isdecimal() else None,
+        "in_test": "PYTEST_CURRENT_TEST" in os.environ,
+    }
+    try:
+        fd = os.open(os.environ[SCRATCH_VARIABLE] + UNCAUGHT_SUFFIX, os.O_WRONLY | os.O_APPEND)
+        with open(fd, "wb", buffering=0) as file:
+            file.write(json.dumps(fields).encode() + b"\n")
+    except (KeyError, OSError):
+        pass  # nobody is asking
+
+
 def record_rank_errors() -> None:
-    """Under the user's own launcher, leave each rank's uncaught exception in a file, and print its crash."""
+    """Record this process's uncaught exception. Under torchrun, also print its crash."""
     if "TORCHELASTIC_RUN_ID" in os.environ and sys.stderr:
         faulthandler.enable()
     previous = sys.excepthook
 
     def record(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        import json
-
         try:
-            with open(f"{os.environ[SCRATCH_VARIABLE]}/raised-{int(os.environ['RANK'])}.json", "w") as file:
-                json.dump(describe(error, trace), file)
-        except (KeyError, OSError, ValueError):
-            pass  # not a rank
-        previous(kind, error, trace)
+            record_error(error, trace)
+        finally:
+            previous(kind, error, trace)
 
     sys.excepthook = record
