@@ -12,6 +12,7 @@ from support.hosts import MODELS
 from accelci import backends
 from accelci.backends import rocm
 from accelci.backends.model import Health
+from accelci.backends.readings import describe_unread
 from accelci.errors import InfrastructureError, UsageError
 
 EVERY_TOOL = [*((name, None) for name in MODELS), ("rocm", "rocm-smi"), ("npu", "950")]
@@ -223,3 +224,10 @@ def test_a_package_can_add_a_backend(tmp_path, monkeypatch):
     acme, devices = backends.detect_devices({"PATH": os.fspath(tmp_path)})
     assert backends.names()[-1] == "acme"
     assert acme.mask(devices, {}) == {"ACME_VISIBLE": "0,1"}
+
+
+@pytest.mark.parametrize("code", [0, 15])
+def test_a_lost_gpu_is_reported_although_the_others_are_used(script_tool, code):
+    env = script_tool("nvidia-smi", f"{ONE_GPU}; {LOST.replace('GPU0', 'GPU1')}; exit {code}")
+    sentences = describe_unread(backends.load("cuda").discover(env))
+    assert any("neighbours" in each and "handle for GPU1: 0000:18:00.0" in each for each in sentences)

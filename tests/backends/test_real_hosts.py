@@ -94,3 +94,8 @@ def test_partitions_get_their_files_from_the_kernel(shift, tmp_path):
         (tmp_path / str(part) / "properties").write_text(os.linesep.join(facts))
     ordered = rocm.in_kernel_order(gpus, rocm.read_kfd(tmp_path))
     assert [gpu.node for gpu in ordered] == ["/dev/dri/renderD128", "/dev/dri/renderD129"]
+
+
+def test_xpu_smi_does_not_count_as_a_user_of_the_cards(simulate):
+    cards = backends.load("xpu").discover(simulate("xpu", 2)[1])
+    assert [card.processes for card in cards] == [(), ()]

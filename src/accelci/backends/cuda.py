@@ -69,6 +69,7 @@ class Cuda(Vendor):
                 health=states.why_missing(gpu.uuid) or actions.why_missing(gpu.uuid),
                 processes=processes.problem,
                 MIG_mode=modes.why_missing(gpu.uuid),
+                neighbours=listing.lost_hardware and f"nvidia-smi says '{listing.lost_hardware}'",
             )
             for gpu in listing.listing(output.parse_gpus)
         ]

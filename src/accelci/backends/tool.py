@@ -31,7 +31,7 @@ _NO_HARDWARE = re.compile(
     re.IGNORECASE,
 )
 # nvidia-smi says this first, and then that it found no devices, of a GPU that fell off the bus.
-_LOST_HARDWARE = "Unable to determine the device handle"
+_LOST_HARDWARE = re.compile(r"Unable to determine the device handle.*")
 # What a parser raises on text of another shape.
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
@@ -53,7 +53,7 @@ class Reply(Struct, frozen=True):
             with suppress(*_UNREADABLE):
                 return parse(self.output)
         said = self.said
-        if _NO_HARDWARE.search(said) and _LOST_HARDWARE not in said:
+        if _NO_HARDWARE.search(said) and not self.lost_hardware:
             return []
         raise InfrastructureError(
             f"`{self.command}` {self.failure or 'printed no device list'}"
@@ -71,6 +71,11 @@ class Reply(Struct, frozen=True):
         if not said:
             return f"{self.title} {self.failure or 'printed nothing'}"
         return f"{self.title} {self.failure or 'printed what accelci cannot read'} ({said})"
+
+    @property
+    def lost_hardware(self) -> str:
+        """What the tool has said of devices that it can no longer reach. Empty if nothing."""
+        return "; ".join(line.strip() for line in _LOST_HARDWARE.findall(f"{self.output}\n{self.errors}"))
 
     @property
     def said(self) -> str:
