@@ -6,52 +6,52 @@ branding:
 
 inputs:
   command:
-    description: plan, start, run, finish, report, gate, lint, issue, comment, wait or respond. `accelci init` writes workflows that use them.
+    description: What to do. One of plan, start, run, finish, report, gate, lint, issue, comment, wait or respond. `accelci init` writes workflows that use them.
     required: true
   config:
     description: The config file.
     default: accelci.yml
   scope:
-    description: For plan and issue. The targets of this workflow, `all`, `required` or `optional`.
+    description: For plan and issue. Which targets this workflow runs, one of `all`, `required` or `optional`.
     default: all
   disabled:
     description: For plan and respond. Names of targets to switch off.
     default: ""
   draft-gate:
-    description: For plan. Whether the gate job takes another name when the `draft` output is true. If not, drafts run everything.
+    description: For plan. Set it to true if your gate job takes another name when the `draft` output is true. Otherwise draft pull requests run every test.
     default: "false"
   retention-days:
-    description: Days that GitHub keeps the step's artifacts, except a branch's baseline and the issue's list.
+    description: Days that GitHub keeps the step's artifacts, except a branch's baseline and the failure issue's list of problems.
     default: "14"
   has-steps:
-    description: For plan. Whether this workflow holds the config's `steps`. If not, a config that has some is refused.
+    description: For plan. Whether this workflow contains the config's `steps`. If it does not, a config with `steps` is refused.
     default: "false"
   runner-token:
-    description: For plan. A token that may list self-hosted runners, to notice a target with none online.
+    description: For plan. A token that may list self-hosted runners, so that the plan can report a target with no runner online.
     default: ""
   job:
     description: For start, run and finish. The matrix entry, as JSON.
     default: "{}"
   target:
-    description: For run, the target, if there is no matrix. For report, the optional target that has ended.
+    description: For run, the target to run as, if the workflow has no matrix. For report, the optional target whose jobs have just ended.
     default: ""
   started:
-    description: For run and finish. The output of `start`, if the job has that step.
+    description: For run and finish. The `started` output of the `start` command, if the job has that step.
     default: ""
   results:
-    description: For finish. The output of `run`.
+    description: For finish. The `results` output of the `run` command.
     default: ""
   steps:
-    description: For finish. A line for each step of your own, with its conclusion, `before` or `after`, and its title.
+    description: For finish. One line for each step of your own, with three fields that are its conclusion, the word `before` or `after`, and its title.
     default: ""
   needs:
     description: For gate, report and issue. The `needs` context, as JSON.
     default: ""
   labels:
-    description: For issue. The labels that it is opened with, one per line.
+    description: For issue. The labels that the failure issue is opened with, one per line.
     default: ""
   assignees:
-    description: For issue. The logins that it is assigned to, one per line.
+    description: For issue. The logins that the failure issue is assigned to, one per line.
     default: ""
   fail-on-red:
     description: For report. Whether a red verdict fails the step.
@@ -74,16 +74,16 @@ outputs:
     description: From plan. The jobs that may run now, for `strategy.matrix`.
     value: ${{ steps.plan.outputs.matrix }}
   matrices:
-    description: From plan. The same, as one matrix per target.
+    description: From plan. The jobs that may run now, as one matrix per target.
     value: ${{ steps.plan.outputs.matrices }}
   has-jobs:
-    description: From plan. `true` unless the matrix is empty, which GitHub takes for an error.
+    description: From plan. `true` unless the matrix is empty. Skip the test job if it is not, since GitHub treats an empty matrix as an error.
     value: ${{ steps.plan.outputs.has-jobs }}
   draft:
-    description: From plan. `true` if required tests wait until the pull request is ready, so the gate must not have its required name.
+    description: From plan. `true` if required tests are left out because the pull request is a draft. The gate job must then take another name, so that it does not satisfy the required check.
     value: ${{ steps.plan.outputs.draft }}
   started:
-    description: From start. Lets run and finish tell what the steps in between have exported.
+    description: From start. A file with the job's environment at that point. Pass it to run and finish, so that they can tell what later steps have exported.
     value: ${{ steps.tool.outputs.folder }}/environment.json
   results:
     description: From run. The folder with results.json, junit.xml, the logs and accelci-artifacts.

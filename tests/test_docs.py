@@ -1,5 +1,6 @@
 """The manual's examples run, and its links and commands exist."""
 
+import ast
 import os
 import re
 import shutil
@@ -71,6 +72,43 @@ def test_the_quickstart_and_the_manuals_tests_pass(project):
     run = project.run()
     assert (run.code, len(run.result.cases)) == (0, 5 + 2 * len(examples))
     assert project.accelci("report", "accelci-results").code == 0
+
+
+def test_the_tutorial_leads_to_its_comment_and_its_fix(project):
+    page = ROOT / "docs/tutorial.md"
+    for code in blocks(page, "python"):
+        name, _, text = code.removeprefix("# ").partition("\n")
+        project.write(name, text)
+    project.write("conftest.py", "")  # puts the project on sys.path, as installing it would
+    assert project.accelci("init", "--backend", "npu", "--action", "owner/accelci@v1").code == 0
+    config = project.path / "accelci.yml"
+    config.write_text(re.sub(r"(?m)^  npu: .*\n", "", config.read_text()))
+    emulated = ("run", "--target", "npu-emulated", "--out", "results/npu")
+
+    assert project.accelci("run", "--target", "cpu", "--out", "results/cpu").code == 0
+    assert project.accelci(*emulated).code == 1
+    project.accelci("report", "results", "--markdown", "comment.md")
+
+    def plain(text):
+        return re.sub(r"</?\w+>|[`*]", "", text)
+
+    comment = plain((project.path / "comment.md").read_text())
+    quoted = re.findall(r"(?m)^> (.+)", page.read_text())
+    assert quoted
+    assert [line for line in quoted if plain(line) not in comment] == []
+
+    code = project.path / "meters.py"
+    code.write_text(code.read_text().replace("zeros(2)", "zeros(2, device=values.device)"))
+    assert project.accelci(*emulated).code == 0
+    assert project.accelci("report", "results").code == 0
+
+
+def test_the_symptoms_quote_real_messages():
+    nodes = (node for path in ROOT.glob("src/**/*.py") for node in ast.walk(ast.parse(path.read_text())))
+    texts = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    symptoms = re.findall(r"(?m)^\| `([^`]+)`", (ROOT / "docs/troubleshooting.md").read_text())
+    assert symptoms
+    assert [each for each in symptoms if any(part.strip() not in texts for part in each.split("…"))] == []
 
 
 def test_the_shell_completes_commands_and_options():
