@@ -77,7 +77,7 @@ outputs:
     description: From plan. The jobs that may run now, as one matrix per target.
     value: ${{ steps.plan.outputs.matrices }}
   has-jobs:
-    description: From plan. `true` unless the matrix is empty. Skip the test job if it is not, since GitHub treats an empty matrix as an error.
+    description: From plan. `true` unless the matrix is empty. Run the test job only then, since GitHub treats an empty matrix as an error.
     value: ${{ steps.plan.outputs.has-jobs }}
   draft:
     description: From plan. `true` if required tests are left out because the pull request is a draft. The gate job must then take another name, so that it does not satisfy the required check.
