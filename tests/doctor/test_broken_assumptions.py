@@ -19,11 +19,11 @@ from support.doctor import simulate, thorough
             "wrong sums on three",
             "fail on 3 device(s). On 3: ValueError: all_reduce",
         ),
-        ("device-error", "cuda", 1, "errors outlast the synchronisation", "was charged to the next test"),
+        ("device-error", "cuda", 1, "errors outlast the synchronisation", "was blamed on the next test"),
         ("device-error", "npu", 2, "errors make the device sick", "left the device unusable"),
         ("stacks", "cuda", 2, "stack signal ignored", "Rank 0 gave no stack"),
         ("stacks", "cuda", 2, "stack signal kills", "Asked for its stack with signal 47, rank"),
-        ("deadlock", "cuda", 2, "barriers bypass torch", "the watch did not notice"),
+        ("deadlock", "cuda", 2, "barriers bypass torch", "accelci did not notice"),
     ],
 )
 def test_a_broken_assumption_fails_its_check(project, check, backend, count, broken, cause):

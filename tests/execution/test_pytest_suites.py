@@ -325,7 +325,7 @@ def test_files_that_hard_code_one_port_end_up_taking_turns(project):
 @pytest.mark.parametrize(
     ("test", "advice"),
     [
-        ("def test_it(): ...", "Give the suite `nproc:`"),
+        ("def test_it(): ...", "Set the suite's `nproc:`"),
         ("@pytest.mark.nproc(1)\n@pytest.mark.only_backends('cdua')\ndef test_it(): ...", "mean 'cuda'?"),
     ],
 )

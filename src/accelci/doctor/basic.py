@@ -15,7 +15,7 @@ from accelci.results import Fault
 
 
 class Doctor(Supervisor):
-    """A supervisor that proves the host in place of running suites."""
+    """A supervisor that checks the host in place of running suites."""
 
     say_ok: Callable[[str], None]
 

@@ -94,7 +94,7 @@ class Examination:
 
     @property
     def pair_or_one(self) -> int:
-        """The width for a check that uses a collective where it can."""
+        """Return the number of devices for a check that uses a collective where it can: two, or else one."""
         return 2 if self.host.footprint(2) and not self.pairs_are_broken else 1
 
     @property

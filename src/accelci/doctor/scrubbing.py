@@ -1,4 +1,4 @@
-"""Takes what identifies a host or a person out of text, at equal length so that it still parses. Pure."""
+"""Replaces what identifies a host or a person in text, keeping the length so that it still parses. Pure."""
 
 import contextlib
 import ipaddress

@@ -139,7 +139,10 @@ class Executor:
             self._prepare_first_tests(grant)
 
     def _prepare_first_tests(self, scout: Grant) -> None:
-        """While a gang only collects, warm up for the one that is likely to follow on some of its devices."""
+        """While a gang only collects, start importing torch for the next.
+
+        That one is likely to use some of the same devices.
+        """
         suite, devices = scout.kind.suite, scout.lease.devices
         width = self.dispatcher.likely_width(suite)
         size = self.host.footprint(width)
@@ -180,7 +183,7 @@ class Executor:
                 raise
             self._torch_is_absent = True  # a command may bring its own environment, as tox and uv do
             self.dispatcher.note(
-                f"{self.launcher.python} has no torch, so the devices were not tried before use.",
+                f"{self.launcher.python} has no torch, so the devices were not checked before use.",
                 "Name the tests' interpreter with `python:`.",
             )
 

@@ -73,7 +73,7 @@ class Settler:
         return may_stop or any(ended.test.is_dependency for ended in self.pending)
 
     def will_stand(self, ended: AttemptEnded) -> bool:
-        """Whether this attempt will make its suite red, unless its device turns out to be bad."""
+        """Whether this attempt will fail its suite, unless its device turns out to be bad."""
         test, attempt = ended.test, ended.attempt
         if test.prelude or attempt.outcome not in FAILING or attempt.conflict:
             return False
@@ -123,7 +123,10 @@ class Settler:
     def _broken_link(
         self, run: SuiteRun, attempt: Attempt, is_certain: bool = False
     ) -> CollectivesBroken | None:
-        """`is_certain`: the attempt has used collectives, whatever its failure says."""
+        """Return the known failure of collectives that explains this attempt, if any.
+
+        `is_certain` says that the attempt has used collectives, whatever its failure says.
+        """
         if attempt.outcome not in FAILING or not self._host.has_bad_links:
             return None
         links = self._host.links(run.config)
@@ -141,7 +144,7 @@ class Settler:
             suite.moved.add(test.key)
             self._repeat_for_host(ended)
         elif bad:
-            blame = Failure(message=f"{host.label(bad[0])} is the second to go bad under this test")
+            blame = Failure(message=f"{host.label(bad[0])} is the second device to go bad under this test")
             self._close(
                 AttemptEnded(test, replace(attempt, failures=(*attempt.failures, blame)), parts=ended.parts)
             )
@@ -151,7 +154,10 @@ class Settler:
             self._close(AttemptEnded(test, lost, broken.cause, parts=ended.parts))
         elif ended.met_leftovers and test.key not in suite.repeated:
             suite.repeated.add(test.key)
-            cause = f"{test.name} may have failed for what the driver still held of an earlier process."
+            cause = (
+                f"{test.name} may have failed because the driver had not yet released an earlier process's "
+                "resources."
+            )
             self._recorder.fault(Fault(cause=cause, fix="It got one more try, once the devices were ready."))
             self._repeat_for_host(ended)
         elif self._may_retry(ended):

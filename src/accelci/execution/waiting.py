@@ -10,7 +10,9 @@ _SUSPENDED_SECONDS = 1.0
 
 
 class RunningClock:
-    """The event loop's clock, which stands still while accelci is suspended. It owns the time left out.
+    """The event loop's clock, which stands still while accelci is suspended.
+
+    It owns the total of the suspended time.
 
     Otherwise a test would time out for a Ctrl-Z, although its result may be waiting to be read.
     """

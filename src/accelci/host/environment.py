@@ -97,7 +97,10 @@ def python_path(env: Environment) -> list[str]:
 
 
 def read_on_import(env: EnvChanges, seen: Container[str] = ()) -> EnvChanges:
-    """The rest can be set after a fork, so suites that differ only in those share one warm interpreter."""
+    """Return the variables that must be set before torch is imported.
+
+    The rest can be set after a fork, so suites that differ only in those share one warm interpreter.
+    """
     return {
         name: value
         for name, value in env.items()
@@ -109,7 +112,10 @@ def read_on_import(env: EnvChanges, seen: Container[str] = ()) -> EnvChanges:
 
 
 def choice_of_torch(suite: Suite) -> object:
-    """Return a key for the torch that a suite gets. Its variables and its folder can select another."""
+    """Return a key for the torch that a suite imports.
+
+    Its variables and its folder can select another torch.
+    """
     return frozenset(read_on_import(suite.env).items()), suite.working_directory
 
 

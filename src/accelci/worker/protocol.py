@@ -279,7 +279,7 @@ class WriteReports(Message):
     coverage: str
     spool: str
     count: int
-    controls: str = ""  # the suite's scratch folder, if it is first to be pytest-xdist's controller
+    controls: str = ""  # the suite's scratch folder, if it must first act as pytest-xdist's controller
 
 
 # From a rank.
@@ -326,7 +326,7 @@ class Item:
     own_group: bool = False
     reruns: int = 0
     rerun_delay: float = 0.0
-    filters_reruns: bool = False  # only some exceptions earn a retry, so a crash or hang earns none
+    filters_reruns: bool = False  # only some exceptions are retried, and no crash or hang
     order_keys: tuple[str, ...] = ()  # tests that share a key must run one by one, in pytest's order
     is_dependency: bool = False  # pytest-dependency records its result
     nodes: int = 0  # 0 leaves it to the suite
@@ -371,7 +371,8 @@ class Collection(Message):
     ] = ()  # those that a test module or conftest read, and not a library's import
     ran_children: bool = False  # which may have read any variable
     pid: int = 0
-    # Whose import changes nothing for other files. None if every process must collect the whole suite.
+    # The files whose import changes nothing for other files. None if every process must collect the whole
+    # suite.
     inert_files: Optional[tuple[str, ...]] = None
 
 
@@ -436,7 +437,7 @@ class Synchronising(Reports):
 
 
 class Scope(str, Enum):
-    """How long a fixture lives, beyond a test."""
+    """The scope of a fixture that outlives a test."""
 
     NONE = "none"
     FILE = "file"

@@ -52,7 +52,10 @@ class Devices:
         return sum(map(measure, self._started())) if measure and self.any_started else 0
 
     def _started(self) -> list[int]:
-        """Touching any other device would start it, at a cost in its memory."""
+        """List the devices that this process has started.
+
+        Touching any other would start it, which uses its memory.
+        """
         current, reserved = self._functions["current_device"](), self._functions.get("memory_reserved")
         return [
             n for n in range(self._functions["device_count"]()) if n == current or (reserved and reserved(n))

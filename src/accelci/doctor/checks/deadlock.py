@@ -30,7 +30,7 @@ def check(exam: Examination) -> str:
             while not job.done() and any(map(read_stat, pids)):
                 if now() >= deadline:
                     raise Failed(
-                        f"Two ranks were deadlocked for {_NOTICE_SECONDS:g} s, and the watch did not notice",
+                        f"Two ranks were deadlocked for {_NOTICE_SECONDS:g} s, and accelci did not notice",
                         f"A deadlock will cost a test its whole time-out. {REPORT_IT}",
                     )
                 await asyncio.wait([job], timeout=_POLL_SECONDS)

@@ -21,14 +21,14 @@ def _judge(result: JobResult, folder: Path) -> str:
         raise Failed(f"pytest did not run the sample: {'; '.join(map(cause_of, result.cases))}")
     guilty, innocent = (cases[name] for name in _TESTS)
     if not (folder / "launching").exists():
-        raise Failed(f"A sound kernel could not run: {cause_of(guilty)}", detail=detail_of(guilty))
+        raise Failed(f"A correct kernel could not run: {cause_of(guilty)}", detail=detail_of(guilty))
     if any(attempt.outcome is Outcome.INFRASTRUCTURE for attempt in guilty.attempts):
         faults = " ".join(fault.cause for fault in result.faults)
         raise Failed(f"A device-side error left the device unusable: {faults}", f"Reset it. {REPORT_IT}")
     if guilty.outcome is Outcome.TIMED_OUT:
         raise Failed(f"A device-side error hung its test: {cause_of(guilty)}", detail=detail_of(guilty))
     if innocent.outcome is not Outcome.PASSED:
-        what = "left the device unusable" if guilty.outcome in FAILING else "was charged to the next test"
+        what = "left the device unusable" if guilty.outcome in FAILING else "was blamed on the next test"
         raise Failed(f"A device-side error {what}: {cause_of(innocent)}", detail=detail_of(innocent))
     if guilty.outcome not in FAILING:
         raise Skipped("this runtime reports no error for the failing kernel, so none could be traced")

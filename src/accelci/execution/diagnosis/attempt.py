@@ -60,7 +60,7 @@ class AttemptTracker(Tracker):
 
     @property
     def is_out_of_step(self) -> bool:
-        """Whether the ranks may now be in different collectives, or some process is gone."""
+        """Whether the ranks may now be in different collectives, or one of their processes has gone."""
         disagree = self.over and any(0 < len(ranks) < self.size for ranks in (self._skips, self._called))
         return (
             self._has_stray_calls
@@ -107,7 +107,10 @@ class AttemptTracker(Tracker):
 
     @property
     def open_scope(self) -> Scope | None:
-        """That of the widest fixture with a teardown still to come; None unless every rank has said."""
+        """Return the widest scope with a teardown still to come.
+
+        None unless every rank has reported its own.
+        """
         scopes = [ended.open_scope for ended in self.endings.values()]
         return max(scopes, key=list(Scope).index) if len(scopes) == self.size else None
 
@@ -182,7 +185,7 @@ class AttemptTracker(Tracker):
         return _Grace.TEARDOWN if len(self.past_body) == self.size and not self.finished else _Grace.PEERS
 
     def _errors_that_count(self) -> list[tuple[int, Error]]:
-        if self._xfails:  # where xfail has excused the cause, it excuses what the cause did to the others
+        if self._xfails:  # an xfail that excuses the cause also excuses the other ranks' resulting errors
             errors = [(rank, error) for rank, error in self._errors if not is_peer_gone(error.message)]
         else:
             errors = self._errors

@@ -1,4 +1,4 @@
-"""Finds the error that an attempt failed for, also where a child process printed it. Pure."""
+"""Finds the error that made an attempt fail, even if only a child process printed it. Pure."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from accelci.report.text import printable
 from accelci.results import EXCEPTIONS, FAILING, Attempt, Failure, FailureKind
 
-# As torch, the vendors' runtimes and libraries, Python and C++ say it.
+# How torch, the vendors' runtimes and libraries, Python and C++ report a lack of memory.
 OUT_OF_MEMORY = re.compile(
     r"out[ _]?of[ _]?(device_|host_)?memory|\bMemoryError|ALLOC_FAILED|bad_alloc|can(no|')t allocate memory"
     r"|Unable to allocate \d|allocation failed|Failed to (\w+ )?[cm]?alloc",

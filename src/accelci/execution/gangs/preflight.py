@@ -1,4 +1,4 @@
-"""Proves, in the test interpreter, that leased devices work before any test is blamed for them."""
+"""Checks, in the test interpreter, that leased devices work, so that no test is blamed for a bad device."""
 
 import dataclasses
 import functools
@@ -29,7 +29,7 @@ SHARED_MEMORY = Path("/dev/shm")
 _MIN_SHARED_MIB = 256
 _MIN_DISK_MIB = 16
 _FORK_SECONDS = 30.0
-# No way of starting ranks cures these.
+# Failures that no other start mode can cure.
 _LASTING = (Step.NO_TORCH, Step.LIBRARY)
 _SILENT = (Step.CRASH, Step.DEADLINE)
 
@@ -157,7 +157,10 @@ class Preflight:
         return time.time() - lease.killed_at < self._host.recovery_seconds
 
     async def _probe(self, check: _Check, mode: StartMode, deadline: float, extra: float = 0) -> Findings:
-        """A forked rank gets only the short time-out and `extra` seconds, since a cold one will follow."""
+        """Probe the devices in one start mode.
+
+        A forked rank gets only the short time-out plus `extra` seconds, since a cold rank is tried next.
+        """
         is_last, short = mode is StartMode.COLD or self._host.is_virtual, self._short_timeout + extra
         stages = [
             (stage, self._launcher.timeout if is_last and stage not in self._has_hung else short)
@@ -171,7 +174,10 @@ class Preflight:
         return found
 
     def _next_mode(self, found: Findings, check: _Check, mode: StartMode) -> StartMode:
-        """Import under the mask only if hiding the devices may have been the trouble."""
+        """Choose the next start mode to try.
+
+        The masked mode is tried only if hiding the devices may have caused the failure.
+        """
         is_everywhere = len(found.complaints) == len(check.lease.devices) and mode is not self._working_mode
         may_be_mask = found.stage is Step.COUNT or (found.stage is Step.ALLOCATE and is_everywhere)
         return StartMode(mode + 1) if may_be_mask and found.step is not Step.DEADLINE else StartMode.COLD
@@ -189,7 +195,7 @@ class Preflight:
 
     def _fall_back(self, mode: StartMode, failed: Findings) -> None:
         if failed.step in _SILENT and mode > self._launcher.mode:
-            cause = f"A probe in the {self._launcher.mode.name.lower()} start mode failed"
+            cause = f"The device check in the {self._launcher.mode.name.lower()} start mode failed"
             fix = f"Ranks start in the slower {mode.name.lower()} mode."
             self._host.on_fault(Fault(cause=f"{cause}: {failed.complaints[0].summary}.", fix=fix))
         self._launcher.fall_back_to(mode)
@@ -234,7 +240,10 @@ def _host_error(launcher: Launcher, devices: list[Device], found: Findings) -> I
     cause, fix = {
         Step.NO_TORCH: cannot_load,
         Step.IMPORT: cannot_load,
-        Step.BUILD: (f"{python} cannot use {where}", f"{install} If it is right, check the driver."),
+        Step.BUILD: (
+            f"{python} cannot use {where}",
+            f"{install} If the right torch is installed, check the driver.",
+        ),
         Step.COUNT: (
             f"Under the mask for {where}, torch should see {len(devices)}",
             "Look for code that sets a visibility variable, or for a mask from outside this container.",
@@ -244,7 +253,7 @@ def _host_error(launcher: Launcher, devices: list[Device], found: Findings) -> I
             f"A collective on {where} failed",
             "Check the links between the devices, and the collective library's install.",
         ),
-    }.get(step, (f"The preflight on {where} failed", "Reset the devices, or reboot the host."))
+    }.get(step, (f"The device check on {where} failed", "Reset the devices, or reboot the host."))
     cause = f"{cause}: {complaint.summary}."
     if step in (Step.LIBRARY, Step.COLLECTIVE):
         broken = CollectivesBroken(cause, fix)

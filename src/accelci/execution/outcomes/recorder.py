@@ -1,4 +1,4 @@
-"""The job's result so far, and the announcement of each addition to it."""
+"""Holds the job's result so far, and sends an event for each addition to it."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -116,7 +116,10 @@ class ResultRecorder:
     def add_phase_failure(
         self, suite: str, name: str, attempt: Attempt, kind: CaseKind = CaseKind.SESSION
     ) -> None:
-        """Record a failure around the tests. The same one in further processes is left to their logs."""
+        """Record a failure outside the tests.
+
+        If further processes have the same one, only their logs show it.
+        """
         seen = self._phase_failures.setdefault((suite, name), [])
         message = attempt.failures[0].message
         if message not in seen and len(seen) < _MAX_FAILURES_OF_ONE_PHASE:

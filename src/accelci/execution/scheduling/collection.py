@@ -1,4 +1,4 @@
-"""Turns what is collected, at any width, into a suite's tests. None is dropped in silence. Pure."""
+"""Turns what is collected, at any width, into a suite's tests. None is dropped silently. Pure."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ from accelci.results import Case, CaseKind, Collected, Failure, FailureKind, Out
 from accelci.worker.protocol import Collection, CollectionProblem, Item
 from accelci.worker.registry import STACKS
 
-# pytest-timeout goes first, since it can fail a test without ending the process.
+# pytest-timeout's limit expires this much before ours, since it can fail a test without ending the process.
 _OWN_TIMEOUT_MARGIN = 1.0
 # Between the positions of one unmarked test at two of its suite's widths.
 _POSITIONS_PER_WIDTH = 10**15
@@ -116,7 +116,10 @@ class SuiteCollection:
         return list(self._place())
 
     def is_speculative(self, kind: GangKind) -> bool:
-        """Whether this kind only looks for tests of its width. None is known, so its errors concern none."""
+        """Whether this kind only looks for tests of its width.
+
+        No such test is known, so its errors fail none.
+        """
         as_rank = kind.role in (Role.COLLECT_AS_RANK, Role.PYTEST_RANKS) and not kind.as_workers
         return as_rank and kind.nproc < self._plan.widest and kind.nproc not in self._marked.values()
 
@@ -200,7 +203,7 @@ class SuiteCollection:
                 yield self._skipped_module(name, reason)
         for name, count in self._only_on_ranks.items():
             if name not in names and self._claim(name, count):
-                reason = "only ranks collect it, but it has no nproc marker"
+                reason = "it is collected only under torchrun's variables, but has no nproc marker"
                 yield self._case(CaseKind.TEST, name, count, Outcome.NOT_RUN, reason)
         is_empty = not (names or self._skips or self._has_errors)
         if self._runs_pytest and self.is_complete and is_empty and not self._selection.may_be_empty:
@@ -242,7 +245,10 @@ class SuiteCollection:
         return [*survey, *idle, *self._plan.narrower(self._views, widths)]
 
     def _place(self) -> Iterator[Found]:
-        """Make tests of the waiting views. Until the survey is over, only unmarked, unordered ones."""
+        """Turn the waiting views into tests.
+
+        Until the survey is over, that is only for unmarked, unordered ones.
+        """
         if not all(kind in self._views for kind in self._survey()):
             for kind in self._unplaced:
                 items = self._views[kind].items.values()
@@ -278,14 +284,16 @@ class SuiteCollection:
         if not counts:
             raise UsageError(
                 f"Suite '{self._suite.name}' has a test with no nproc marker, {item.name}.",
-                "Give the suite `nproc:`, the devices that such a test sees, or mark the test.",
+                "Set the suite's `nproc:` to the number of devices that an unmarked test sees, or mark the "
+                "test.",
             )
         if finder.role in (Role.PYTEST_RANKS, Role.COLLECT_AS_RANK):
             if finder.role is Role.PYTEST_RANKS:
                 self._only_on_ranks.setdefault(item.name, finder.nproc)
             return
         for number, count in enumerate(counts):
-            # No gang collects at a width that the target or the host lacks, so any finder speaks for that.
+            # No gang collects at a width that the target or the host lacks, so a test of that width counts
+            # whichever gang found it.
             if count > min(self._job.limit, self._plan.widest) or (finder.role, finder.nproc) == (
                 Role.PYTEST_SINGLE,
                 count,
@@ -295,7 +303,10 @@ class SuiteCollection:
                 yield from self._admit(item, kind, number * _POSITIONS_PER_WIDTH)
 
     def _as_run(self, kind: GangKind) -> GangKind:
-        """Under `--dist=each`, ranks take the place of the one process."""
+        """Return the kind that really runs these tests.
+
+        Under `--dist=each`, ranks replace the single process.
+        """
         if self._on_each_worker and kind.role is Role.PYTEST_SINGLE:
             return kind._replace(role=Role.PYTEST_RANKS, own_group=True, as_workers=True)
         return kind

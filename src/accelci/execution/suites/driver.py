@@ -89,7 +89,7 @@ class Driver(ABC):
 
     @contextlib.contextmanager
     def _running(self, test: Test, gang: Gang) -> Iterator[None]:
-        """Show the gang to monitors, and announce the test if it is slow."""
+        """Let the monitors see the gang during the block, and announce the test if it is slow."""
         loop = asyncio.get_running_loop()
 
         def announce(seconds: float) -> None:
@@ -119,7 +119,7 @@ class Driver(ABC):
         return self._dispatcher.fixed_ports.mark_conflict(self._kind, own_port, name, attempt)
 
     def _may_have_met_leftovers(self, attempt: Attempt) -> bool:
-        """Whether a failure may be for what the driver still held of an earlier process."""
+        """Whether a failure may come from resources that the driver still held for an earlier process."""
         if self._preflight.is_virtual or attempt.conflict:
             return False
         return self._may_have_met_held_memory(attempt) or may_be_due_to(attempt, DRIVER_BUSY)
@@ -148,6 +148,6 @@ class Driver(ABC):
         except NoTorch:
             pass  # the job has noted that before the command ran
         except InfrastructureError as error:  # the test may have done that to its own environment
-            dispatcher.note(f"The devices were not tried again after a failure. {error.cause}", error.fix)
+            dispatcher.note(f"The devices were not checked again after a failure. {error.cause}", error.fix)
         self._preflight.recovery.frees_late |= self._may_have_met_held_memory(attempt)
         return ended._replace(met_leftovers=self._may_have_met_leftovers(attempt))

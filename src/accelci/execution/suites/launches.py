@@ -178,7 +178,10 @@ class ShellDriver(_LaunchDriver):
         return ended._replace(attempt=attempt, parts=written.cases, only_known_failures=only_known)
 
     def _ending(self, code: int | None) -> junit_files.Ending:
-        """`bash -e` stops at the first failure, and the tests of the later commands then never run."""
+        """Describe how the shell ended, and whether it reached its last command.
+
+        `bash -e` stops at the first failure, and the tests of the later commands then never run.
+        """
         script, file = self._suite.config.command, self._last_command_file
         command = file.read_text(errors="replace") if file.exists() else ""  # there is none after `exec`
         reached = junit_files.is_last_command(script, command) if command else "exec " in script
