@@ -23,7 +23,7 @@ def test_pytests_arguments_narrow_the_suites_own_and_leave_out_scripts(project):
     project.script("sys.exit(1)")
     project.configure(
         one={"pytest": "test_it.py -k 'not slow'", "nproc": 1},
-        two={"pytest": "test_other.py", "nproc": 1},
+        two={"pytest": "test_other.py --junitxml=empty.xml", "nproc": 1},
         launch={"script": "script.py", "nproc": 1},
     )
     run = project.run("--", "-k", "test_a")

@@ -105,7 +105,7 @@ def run(task: WriteReports, channel: Channel) -> int:
     options = {"verbose": -2, "tbstyle": "no", "reportchars": "N", "maxfail": 0, "usepdb": False}
     options["basetemp"] = f"{task.controls or task.scratch}/tmp"  # or pytest could clear the tests' own
     status = run_pytest(task.args, task.scratch, options, [replayer, *filter(None, [controller])])
-    if controller and status == pytest.ExitCode.NO_TESTS_COLLECTED:  # the supervisor judges that
+    if status == pytest.ExitCode.NO_TESTS_COLLECTED:  # the supervisor judges that
         return 0
     if status == pytest.ExitCode.TESTS_FAILED and replayer.failures:
         return int(replayer.added_failure())
