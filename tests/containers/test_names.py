@@ -35,8 +35,8 @@ def test_mounts_are_paths_or_caches():
     [
         (["/data"], "Cannot read"),
         (["/a:/b:z"], "Cannot read"),
-        (["/a:b"], "no place"),
-        (["/a:/x/.."], "no place"),
+        (["/a:b"], "no valid path"),
+        (["/a:/x/.."], "no valid path"),
         (["data/models:/models"], "neither a path nor"),
         (["/a:/x", "/b:/x/"], "Two mounts go to /x"),
     ],

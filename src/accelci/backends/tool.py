@@ -74,7 +74,7 @@ class Reply(Struct, frozen=True):
 
     @property
     def lost_hardware(self) -> str:
-        """What the tool has said of devices that it can no longer reach. Empty if nothing."""
+        """Return what the tool has said of devices that it can no longer reach. Empty if it said nothing."""
         return "; ".join(line.strip() for line in _LOST_HARDWARE.findall(f"{self.output}\n{self.errors}"))
 
     @property

@@ -26,7 +26,7 @@ def bind(source: str | Path, target: str | Path, read_only: bool = False) -> Mou
 
 
 def parse_mounts(written: Sequence[str]) -> list[Mount]:
-    """Parse HOST:CONTAINER[:ro] entries.
+    """Parse mounts that are written as HOST:CONTAINER[:ro].
 
     A bare name is a volume, which the engine keeps between jobs. `./` is the working directory.
     """

@@ -352,7 +352,7 @@ def _mark_partial(row: Row, reason: str) -> None:
 
 
 def _check_own_jobs(rows: list[Row], endings: list[Ending]) -> None:
-    """Turn a green target red if it has a workflow job of its own, and that ended badly all the same."""
+    """Fail a passed target if it has a workflow job of its own, and that job still ended badly."""
     red = {row.job.target for row in rows if row.status is not JobStatus.PASSED}
     for row in (row for row in rows if row.job.target not in red):
         job, attempt = f"test-{slug(row.job.target)}", row.results[0].run_attempt

@@ -61,7 +61,10 @@ class _Link:
             self.channel.expect(DebuggerAnswer)
 
     def forget(self) -> None:
-        """Call in a fork, which would keep the supervisor from noticing its parent's end."""
+        """Drop the connection.
+
+        Call in a fork, which would otherwise keep the supervisor from noticing its parent's end.
+        """
         if self.channel:
             self.channel.close()
         for fd in self.terminal:
@@ -101,7 +104,10 @@ def interact(debugger: Any, started_at: list[tuple[str, int]], /, *values: Any, 
 
 @contextlib.contextmanager
 def turn(frames: Sequence[tuple[str, int]] = ()) -> Iterator[DebuggerAnswer]:
-    """Hold up the gang, and wait for the terminal. With "prompt", it is the standard streams in the block."""
+    """Pause the gang, and wait for the terminal.
+
+    If the answer is "prompt", the terminal serves as the standard streams inside the block.
+    """
     with _link.lock:
         if _link.turn:
             yield _link.turn
@@ -140,7 +146,10 @@ def _own_rank() -> int | None:
 
 @contextlib.contextmanager
 def _as_standard_streams(terminal: int) -> Iterator[None]:
-    """readline works only on descriptors 0 and 1, and torch's debugger opens /dev/stdin."""
+    """Make the terminal the standard streams inside the block.
+
+    readline works only on descriptors 0 and 1, and torch's debugger opens /dev/stdin.
+    """
     before = [getattr(sys, name) for name in _STREAMS]
     _flush(before[1:])
     saved = [os.dup(fd) for fd in range(3)]

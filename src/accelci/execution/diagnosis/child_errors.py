@@ -37,7 +37,10 @@ class _ChildError(NamedTuple):
 
 
 def with_child_errors(attempt: Attempt, uncaught: Sequence[Uncaught], workspace: Path) -> Attempt:
-    """`uncaught` are the exceptions that ended the gang's processes during the attempt, in order."""
+    """Point each failure at the line where a child process failed, if one did.
+
+    `uncaught` are the exceptions that ended the gang's processes during the attempt, in order.
+    """
     printed = click.unstyle("\n".join(part.text for part in attempt.output))
     failures = tuple(_located(failure, uncaught, printed, workspace) for failure in attempt.failures)
     return replace(attempt, failures=failures)
@@ -95,7 +98,11 @@ def _embedded(detail: str) -> list[_ChildError]:
 
 
 def _recorded(uncaught: Iterable[Uncaught]) -> Iterator[_ChildError]:
-    """Put the first rank to fail first. Of other processes, the earlier may have been meant to fail."""
+    """Yield the recorded errors, the likeliest cause first.
+
+    That is the first rank to fail. Of other processes the last comes first, since an earlier one may have
+    been meant to fail.
+    """
     for each in sorted(uncaught, key=lambda e: (1, -e.error.at) if e.rank is None else (0, e.error.at)):
         error = each.error
         yield from (child._replace(traceback=error.detail) for child in _embedded(error.detail))

@@ -46,7 +46,7 @@ class Console:
         self.has_terminal = has_terminal()
         self.streams_output = streams_output
         self.streamed_bytes = 0
-        self.has_quit = False  # the user has, so no further debugger gets a turn
+        self.has_quit = False  # the user has quit a debugger, so no further one gets a turn
         self.stop_run = stop_run
         self._listener = listener
         self._waiting: deque[Claimant] = deque()
@@ -166,7 +166,7 @@ class _Relay:
             fcntl.ioctl(self._master, termios.TIOCSWINSZ, fcntl.ioctl(self._fd, termios.TIOCGWINSZ, bytes(8)))
 
     def _from_debugger(self) -> bool:
-        """Returns whether there was any output."""
+        """Copy the debugger's output to the terminal. Returns whether there was any."""
         try:
             data = os.read(self._master, _CHUNK)
         except BlockingIOError:

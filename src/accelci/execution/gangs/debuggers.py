@@ -75,7 +75,7 @@ class Debuggers:
             self._drop(process)
 
     def stop_run_if_quit(self) -> None:
-        """Call once the gang's last result is recorded."""
+        """Stop the run if the user has quit a debugger. Call once the gang's last result is recorded."""
         if self._has_quit:
             self._console.stop_run()
 

@@ -93,7 +93,7 @@ class Preflight:
     async def ensure(
         self, lease: Lease, suite: Suite, counts_itself: bool, collective: bool, runs_many: bool = False
     ) -> bool:
-        """Prove whatever has not been proven about these devices and this mask, or not since a kill.
+        """Make the checks that these devices and this mask have not passed since the last kill.
 
         A gang that `runs_many` tests always waits for memory, since only its first gets a try for that.
         Returns whether a probe has just found the devices free of what earlier processes held.

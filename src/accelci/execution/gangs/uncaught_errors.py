@@ -20,7 +20,7 @@ class UncaughtErrors:
         self._offset = 0
 
     def create(self) -> None:
-        """Without the file, processes record nothing."""
+        """Create the file. Without it, processes record nothing."""
         self._path.touch()
 
     def take(self, since: float, until: float) -> list[Uncaught]:

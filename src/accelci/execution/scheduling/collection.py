@@ -218,7 +218,11 @@ class SuiteCollection:
         )
 
     def _skipped_module(self, name: str, reason: str) -> Case:
-        """A module's tests are lost if it may have skipped itself for devices that the host owes it."""
+        """Return the case for a module that skipped itself.
+
+        It counts as a fault of the host if the module may have skipped because the host has fewer devices
+        than its target promises.
+        """
         seen, whole = self._plan.widest, self._plan._replace(widest=self._job.limit)
         owed = max(kind.nproc for kind in whole.survey(self._views)) if seen < whole.widest else seen
         if seen < owed and not reason.startswith(_LACKS_IMPORT):

@@ -116,7 +116,7 @@ def terminal_restored(config: pytest.Config) -> Iterator[None]:
 
 
 def release_standard_input(config: pytest.Config) -> None:
-    """Undo pytest's capture of it, until pytest next runs a test itself."""
+    """Undo pytest's capture of standard input, until pytest next runs a test itself."""
     if capture := config.pluginmanager.getplugin("capturemanager"):
         capture.suspend_global_capture(in_=True)
 

@@ -20,7 +20,7 @@ STACK_SIGNAL = 47
 SCRATCH_VARIABLE = "ACCELCI_SCRATCH"
 # Names the file in which a suite's processes note their imports. It is unset where children start cold.
 WARM_VARIABLE = "ACCELCI_WARM"
-UNCAUGHT_SUFFIX = "-uncaught"  # after the scratch folder's name, for a file that outlasts that
+UNCAUGHT_SUFFIX = "-uncaught"  # added to the scratch folder's path, for a file that outlasts the folder
 _CLOCK = {"monotonic": time.monotonic}  # out of reach of a test's patches
 _stack_file: list[tuple[int, os.stat_result]] = []
 
