@@ -112,7 +112,7 @@ def _check_devices_at_exit(command_parent: int) -> None:
 
 def _record_failed_tests(runner: Any) -> None:
     """Lightning starts a test's other ranks as pytest processes, in which no exception is uncaught."""
-    import accelci_watch  # type: ignore[import-not-found]
+    import accelci_watch
 
     is_failure = runner.check_interactive_exception
 
