@@ -95,7 +95,9 @@ def record_rank_errors() -> None:
 
     def record(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         try:
-            record_error(error, trace)
+            # The imports for a record would make Python forget to end by SIGINT.
+            if not isinstance(error, KeyboardInterrupt):
+                record_error(error, trace)
         finally:
             previous(kind, error, trace)
 
