@@ -209,7 +209,7 @@ def test_a_commands_own_junit_files_give_a_row_per_test_but_stale_ones_do_not(pr
     )
     run = project.run()
     assert run.outcomes == {"fresh": "passed", "m::ok": "passed", "m::bad": "failed", "idle": "failed"}
-    assert "--suite fresh\n" in run.output
+    assert "--suite fresh --seed" in run.output
 
 
 def test_a_suite_can_run_in_another_folder_and_still_name_the_failing_line(project):
@@ -259,6 +259,7 @@ def test_a_second_run_replaces_its_own_files_and_no_others(project):
     project.configure(a={"run": "true", "nproc": 1}, b={"run": "true", "nproc": 1})
     project.run()
     notes = project.write("accelci-results/logs/notes.txt", "mine")
-    project.run("--suite", "b")
+    project.configure(b={"run": "true", "nproc": 1})
+    project.run()
     assert sorted(path.parent.name for path in project.out.rglob("*.log")) == ["b"]
     assert notes.read_text() == "mine"

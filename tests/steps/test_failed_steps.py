@@ -35,6 +35,15 @@ def test_a_step_that_fails_on_the_base_branch_too_does_not_blame_the_change(gith
     assert "accelci run --target" not in repo.comment.partition("<details>")[0]
 
 
+def test_a_failed_step_gets_no_empty_fold_and_is_no_slow_test(github, repository):
+    repo = repository(STEPS)
+
+    with_step(repo, events.push_to_pull(github), "cuda", "failure after Upload")
+
+    assert "<p>❌ <code>steps.after: Upload</code>" in repo.comment
+    assert "Upload" not in repo.comment.partition("Slowest tests")[2]
+
+
 def test_a_failed_step_is_one_problem_and_hides_no_failed_test(github, repository):
     repo = repository(f"{STEPS}\nschedule: '0 3 * * *'\nfailure-issue: true")
     repo.run(events.schedule(), cuda=[failed()]).keep_issue()

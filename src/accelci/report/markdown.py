@@ -170,7 +170,8 @@ class _Page:
             parts.append(f"Other tests with the same cause:\n{listed}")
         title = f"{html_code(test.name)} on <b>{self._where(test, html_words)}</b>{_other_tests(others)}"
         summary = f"{icon} {title}<br>{html_code(failure.message, 400)}"
-        return _fold(summary, "\n\n".join(filter(None, parts)), is_open)
+        body = "\n\n".join(filter(None, parts))
+        return _fold(summary, body, is_open) if body else f"<p>{summary}</p>"
 
     def _brief(self, cause: Cause) -> str:
         test, *others = by_test(cause.hits)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from accelci.report.triage import Hit
 from accelci.report.verdict import Report
-from accelci.results import JobResult
+from accelci.results import CaseKind, JobResult
 
 COLUMNS = ("Target", "Jobs", "Longest job", "Device-minutes", "In tests", "Share in tests")
 EXPLANATION = (
@@ -59,5 +59,11 @@ def _busy_seconds(result: JobResult) -> float:
 
 
 def slowest(report: Report, count: int) -> list[Hit]:
-    cases = ((row.job, case) for row in report.rows for r in row.results for case in r.cases if case.attempts)
+    cases = (
+        (row.job, case)
+        for row in report.rows
+        for result in row.results
+        for case in result.cases
+        if case.attempts and case.kind is not CaseKind.STEP  # a step is not timed
+    )
     return [Hit(*found) for found in heapq.nlargest(count, cases, key=lambda found: found[1].duration)]
