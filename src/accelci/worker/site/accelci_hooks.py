@@ -88,7 +88,10 @@ def install(scratch: str) -> None:
 
 
 def _keep_emulator(backend: str) -> None:
-    """A process that never imports torch may still start one that does."""
+    """Keep the emulator on for this process's children.
+
+    It may start one that imports torch, even if it does not.
+    """
     try:
         from accelci.worker.emulation import children
     except ImportError:  # the tests have an older accelci of their own
@@ -97,7 +100,10 @@ def _keep_emulator(backend: str) -> None:
 
 
 def _check_devices_at_exit(command_parent: int) -> None:
-    """Call once torch is imported, so that the check comes before the vendor's own clean-up."""
+    """Check the devices for a late error when the process exits.
+
+    Call once torch is imported, so that the check comes before the vendor's own clean-up.
+    """
     import atexit
 
     def check() -> None:
@@ -111,7 +117,10 @@ def _check_devices_at_exit(command_parent: int) -> None:
 
 
 def _record_failed_tests(runner: Any) -> None:
-    """Lightning starts a test's other ranks as pytest processes, in which no exception is uncaught."""
+    """Record the exception of each failed test.
+
+    Lightning starts a test's other ranks as pytest processes, in which no exception is uncaught.
+    """
     import accelci_watch
 
     is_failure = runner.check_interactive_exception
@@ -125,7 +134,10 @@ def _record_failed_tests(runner: Any) -> None:
 
 
 def _hook_debuggers(base: Any) -> None:
-    """pdb, ipdb, pudb and torch's own debugger all derive from `Bdb`, and prompt in `interaction`."""
+    """Connect each debugger's prompt to the user's terminal.
+
+    pdb, ipdb, pudb and torch's own debugger all derive from `Bdb`, and prompt in `interaction`.
+    """
     import functools
 
     initialise = base.__init__
@@ -191,7 +203,10 @@ def _watch_groups(c10d: Any, folder: str) -> None:
 
 
 def _note_pytests_end(main: Any, path: str) -> None:
-    """Neither a JUnit file nor exit code 1 shows that a session stopped early, or that a hook raised."""
+    """Have pytest write to `path` if its session stops early or a hook raises.
+
+    Neither a JUnit file nor exit code 1 shows that.
+    """
     wrap_session = main.wrap_session
     sessions: list[object] = []
 
@@ -225,7 +240,10 @@ def _note_pytests_end(main: Any, path: str) -> None:
 
 
 def _note_locks(baton: Any, scratch: str) -> None:
-    """torch's build lock is a file that only its holder removes, so one that is killed blocks all others."""
+    """Record which of torch's build locks this process holds or waits for.
+
+    Such a lock is a file that only its holder removes, so a holder that is killed blocks all others.
+    """
     try_acquire, wait, release = baton.try_acquire, baton.wait, baton.release
 
     def note(name: str, lock: Any) -> None:
