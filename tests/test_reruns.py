@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 from support.results import case, failed, job, passed
 
+from accelci.job import Shard
 from accelci.reruns import still_failing
 from accelci.results import SETUP_NAME, CaseKind, Outcome, RunOptions
 
@@ -67,3 +68,20 @@ def test_a_failure_that_needs_another_test_is_over_only_once_it_passes_after_tha
     again = still_failing(after(full, [passed(A), failed(B), passed(C)]))
     assert [rerun.needs for rerun in again] == [(A,), (A,)]
     assert left(after(full, [passed(A), passed(B), passed(C)])) == []
+
+
+def test_a_skip_that_pytest_arguments_may_have_caused_settles_nothing():
+    full, skipped = job("cpu", [failed(A)]), [case(Outcome.SKIPPED, A)]
+    setup_only = RunOptions(only_failed=True, filters_tests=True)
+    assert left(after(full, skipped, setup_only)) == [("ranks", A, 2)]
+    assert left(after(full, skipped)) == []
+
+
+def test_a_failure_is_kept_by_a_run_that_could_not_have_found_its_test():
+    filtered = RunOptions(filters_tests=True)
+    with_arguments = job("cpu", [failed(A)], options=filtered)
+    assert left(after(with_arguments, [passed(B)])) == [("ranks", A, 2)]
+    assert left(after(with_arguments, [passed(A)])) == []
+    full = job("cpu", [failed(A)])
+    assert left(after(after(full, [failed(A)], filtered), [passed(B)])) == [], "the full run had found it"
+    assert left(after(full, [passed(B)], shard=Shard(2, 2))) == [("ranks", A, 2)]

@@ -12,7 +12,12 @@ from accelci.results import FAILING, Case, CaseKind, FailureKind, Outcome
 _EXCUSABLE_CASES = (CaseKind.TEST, CaseKind.LAUNCH, CaseKind.COLLECTION)
 # Failures that no entry excuses: the test did not run, its result is not known, or the failure is not its
 # own.
-_NEVER_EXCUSED = (FailureKind.NOT_STARTED, FailureKind.NO_RESULT, FailureKind.SHARED_TEARDOWN)
+_NEVER_EXCUSED = (
+    FailureKind.NOT_STARTED,
+    FailureKind.NO_RESULT,
+    FailureKind.DEBUGGER,
+    FailureKind.SHARED_TEARDOWN,
+)
 
 
 def _pattern(text: str) -> str:

@@ -19,8 +19,12 @@ def still_failing(result: JobResult) -> list[Rerun]:
     here = (rerun for rerun in result.earlier_failures if rerun.origin.job == job)
     found = {_key(rerun): rerun for rerun in here if not earlier.is_over(rerun)}
     for rerun in _own_failures(result):
-        needs = rerun.needs or found.get(_key(rerun), rerun).needs
-        found[_key(rerun)] = replace(rerun, needs=needs)
+        before = found.get(_key(rerun), rerun)
+        found[_key(rerun)] = replace(
+            rerun,
+            needs=rerun.needs or before.needs,
+            only_with_arguments=rerun.only_with_arguments and before.only_with_arguments,
+        )
     return [*found.values(), *elsewhere]
 
 
@@ -40,6 +44,7 @@ def _own_failures(result: JobResult) -> Iterator[Rerun]:
             needs=case.needs if case else (),
             seed=case.seed if case and case.seed is not None else options.seed,
             in_setup=bool(case and case.kind is CaseKind.SETUP),
+            only_with_arguments=options.filters_tests and bool(nproc),
         )
 
     if not result.only_tests and not options.only_failed:
@@ -62,7 +67,7 @@ class _Earlier:
     def __init__(self, result: JobResult) -> None:
         self._result = result
         self._outcomes = {_key(case): case.outcome for case in result.cases}
-        is_whole = result.finished and not result.options.filters_tests
+        is_whole = result.finished and not (result.options.filters_tests or result.shard)
         self._complete = set(result.suites).difference(result.unaccounted_suites()) if is_whole else set()
 
     def is_over(self, rerun: Rerun) -> bool:
@@ -71,8 +76,10 @@ class _Earlier:
             # Whatever is left of it has run, and has results of its own.
             tests = self._result.only_tests
             is_covered = not tests or any(is_within(rerun.name, test) for test in tests)
-            return is_covered and rerun.suite in self._complete
+            return is_covered and rerun.suite in self._complete and not rerun.only_with_arguments
         if outcome in _NOT_PASSED or outcome is Outcome.NOT_RUN:
+            return False
+        if outcome is Outcome.SKIPPED and self._result.options.filters_tests:  # as under --setup-only
             return False
         return not rerun.needs or self._ran_after_its_needs(rerun)
 

@@ -307,6 +307,7 @@ class Rerun(Record, kw_only=True):
     needs: tuple[str, ...] = ()
     seed: int | None = None
     in_setup: bool = False
+    only_with_arguments: bool = False  # every run in which it failed had pytest arguments that choose tests
 
 
 class JobResult(Struct, kw_only=True):

@@ -257,7 +257,9 @@ def test_without_a_terminal_a_breakpoint_fails_and_a_scripted_debugger_works(pro
     )
     project.script("dist.init_process_group('gloo')\ndist.breakpoint(1)")
     project.configure(
-        tests={"pytest": "--pdb", "nproc": 1, "retries": 1}, steps={"script": "script.py", "nproc": 2}
+        top={"known-failures": {"cpu": ["test_it.py::test_sum"]}},
+        tests={"pytest": "--pdb", "nproc": 1, "retries": 1},
+        steps={"script": "script.py", "nproc": 2},
     )
     run = run_on_terminal(project, env={"CI": "true"}).finish()
     assert run.outcomes["test_scripted"] == "passed"
@@ -271,3 +273,64 @@ def test_without_a_terminal_a_breakpoint_fails_and_a_scripted_debugger_works(pro
     ]:
         failure = run.case(name).failures[0]
         assert (failure.ranks, failure.path, failure.line) == ((1,), file, project.line_of(file, text))
+
+
+DRIVES_PDB = """
+    import pdb
+    from unittest import mock
+
+    def post_mortem():
+        try:
+            1 / 0
+        except ZeroDivisionError:
+            pdb.post_mortem()
+
+    def test_input():
+        with mock.patch("builtins.input", side_effect=["q"]):
+            post_mortem()
+
+    @pytest.mark.parametrize("name", ["rcLines", "cmdqueue"])
+    def test_commands(name, capsys):
+        debugger = pdb.Pdb(nosigint=True)
+        setattr(debugger, name, ["p 6 * 7", "c"])
+        debugger.set_trace()
+        assert "42" in capsys.readouterr().out
+
+    def test_subclass():
+        class Silent(pdb.Pdb):
+            def interaction(self, frame, traceback):
+                self.has_stopped = True
+                self.set_continue()
+        debugger = Silent()
+        debugger.set_trace()
+        assert debugger.has_stopped
+
+    @pytest.mark.parametrize("name, arguments", [("interaction", 2), ("cmdloop", 0)])
+    def test_patched(name, arguments):
+        with mock.patch.object(pdb.Pdb, name) as patched:
+            post_mortem()
+        assert len(patched.call_args.args) == arguments
+
+    def test_command_line(tmp_path):
+        (tmp_path / "empty.py").write_text("pass")
+        subprocess.run([sys.executable, "-m", "pdb", "-c", "q", tmp_path / "empty.py"], check=True)
+    """
+
+
+@pytest.mark.parametrize("ci", ["", "true"])
+def test_tests_that_drive_pdb_themselves_pass_with_and_without_a_terminal(project, ci):
+    project.tests(DRIVES_PDB)
+    project.configure(tests={"pytest": "", "nproc": 1, "find-culprits": False})
+    run = run_on_terminal(project, env={"CI": ci}).finish()
+    assert (run.code, list(run.outcomes.values())) == (0, ["passed"] * 7)
+
+
+def test_a_debugger_gets_the_terminal_once_its_own_commands_run_out(project):
+    project.script("import pdb\nd = pdb.Pdb()\nd.cmdqueue = ['!x = 42']\nd.set_trace()\nprint('end')")
+    project.configure(steps={"script": "script.py", "nproc": 1})
+    terminal = run_on_terminal(project)
+    terminal.prompt("steps.*?")
+    terminal.type("p x\r")
+    terminal.expect("\n42\n.*Pdb")
+    terminal.type("c\r")
+    assert terminal.finish().code == 0

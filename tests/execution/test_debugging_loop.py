@@ -1,6 +1,7 @@
 """The options of `accelci run` that narrow or change a run, and `accelci logs`."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -226,3 +227,35 @@ def test_logs_shows_passing_tests_scripts_and_retries_in_one_process(project):
     assert project.accelci("logs", "nothing").code == 2
     shutil.rmtree(project.out / "logs")
     assert "its log is not here" in project.accelci("logs", "launch").output
+
+
+def test_a_failure_outlasts_other_partial_runs_and_a_refused_full_one(project):
+    project.configure(a={"run": "! test -e broken", "nproc": 1}, b={"run": "true", "nproc": 1})
+    assert project.run().code == 0
+    broken = project.write("broken", "")
+    assert project.run("--suite", "a").code == 1
+    assert project.run("--suite", "b").code == 0
+    gate = project.accelci("gate")
+    assert (gate.code, "accelci run --failed" in gate.output) == (1, True)
+    assert project.accelci("report", "accelci-results", "--no-plan").code == 1
+    broken.unlink()
+    assert ran(project.run("--failed")) == [("a", 1)]
+    assert project.accelci("gate").code == 0
+
+    broken.touch()
+    full = project.run()
+    refused = project.accelci("run", "--target", "mistyped")
+    assert (refused.code, refused.result) == (2, full.result)
+
+
+def test_a_run_on_another_python_keeps_the_full_run_and_its_failures(project):
+    here = f"{sys.version_info.major}.{sys.version_info.minor}"
+    project.script("open('fixed')")
+    project.configure(top={"axes": {"python": [here, "2.7"]}}, s={"script": "script.py", "nproc": 1})
+    full = project.run("--axis", f"python={here}")
+    project.write("fixed", "")
+    other = project.run("--axis", "python=2.7")
+    assert read_results(project.out / "last-full-run/results.json") == full.result
+    assert [rerun.suite for rerun in other.result.earlier_failures] == ["s"]
+    whole = project.run("--axis", f"python={here}")
+    assert not (project.out / "last-full-run").exists() and not whole.result.earlier_failures

@@ -112,14 +112,14 @@ def command(ctx: click.Context, /, **given: Any) -> None:
             ctx.exit(ExitCode.FAILED)
     if choices.lists_only:
         ctx.exit(_list(options, *_prepare(options, choices, failures)))
-    may_be_partial = failures or choices.is_partial or choices.suites
-    # Clear the folder first, so that no error below leaves an earlier run's passing results behind.
-    folder = None if may_be_partial else last_run.open_folder(options.out, is_partial=False)
+    if not (failures or choices.is_partial or choices.suites or choices.axes):
+        last_run.forget_green(options.out)  # at once, so that not even a kill below leaves them
     with last_run.no_green_if_refused(options.out):
         config, request = _prepare(options, choices, failures)
-    if request.is_partial and not failures:
+    may_be_partial = request.is_partial or bool(request.wanted_python)
+    if may_be_partial and not failures:
         request.earlier_failures = last_run.carried_failures(options.out)
-    ctx.exit(_run(options, config, request, folder or last_run.open_folder(options.out, request.is_partial)))
+    ctx.exit(_run(options, config, request, last_run.open_folder(options.out, may_be_partial)))
 
 
 def _prepare(options: _Options, choices: Choices, failures: list[Rerun]) -> tuple[Config, Request]:
@@ -173,6 +173,8 @@ def _run(options: _Options, config: Config, request: Request, folder: outputs.Ou
     try:
         result = supervisor.run(zygotes)
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # we are moments from the end
+        if request.wanted_python and not result.is_partial:
+            last_run.drop_earlier_runs(folder.path, result)
         folder.finish(result)
         if not result.alteration:
             outputs.remember_timings(result, request.workspace)

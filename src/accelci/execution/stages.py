@@ -121,8 +121,7 @@ class StagedSupervisor(Supervisor):
 
     def _check_python(self) -> None:
         """Note that `--axis` cannot give the tests the job's Python, which in CI a workflow step installs."""
-        request, found = self.request, self.result.software.get("python", "")
-        wanted = request.job.axes.get("python", "") if request.choices.axes and not request.image else ""
+        wanted, found = self.request.wanted_python, self.result.software.get("python", "")
         if wanted and found and not f"{found}.".startswith(f"{wanted.removesuffix('.x')}."):
             self.result.options.other_python = True
             cause = f"This job has Python {wanted} in CI, but the tests ran on Python {found} here."

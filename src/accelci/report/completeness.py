@@ -8,6 +8,7 @@ from typing import NamedTuple
 from accelci.job import Shard
 from accelci.plan.model import Job
 from accelci.plan.names import DEFAULT_CONFIG
+from accelci.reruns import still_failing
 from accelci.results import CaseKind, JobResult, Tally, Verdict
 
 
@@ -62,6 +63,21 @@ def shortfall(results: Sequence[JobResult], job: Job) -> str:
         return ""
     tried = (r for r in results if not whole or not set(r.suites).isdisjoint(lacking))
     return next(filter(None, (_restriction(r, job) for r in tried)), f"it did not run {', '.join(lacking)}")
+
+
+def carried_failure(counted: Sequence[JobResult], everything: Iterable[JobResult]) -> str:
+    """Name a failure of this job whose results a later partial run has overwritten. Empty if there is none.
+
+    `counted` holds the job's results, the newest first. The later run may be one of another job.
+    """
+    own = counted[0]
+    later = (result for result in everything if result.started >= own.started and result.commit == own.commit)
+    failures = (each for result in later if result.earlier_failures for each in still_failing(result))
+    found = next((each for each in failures if each.origin.job == own.origin.job), None)
+    if not found:
+        return ""
+    name = found.name if found.nproc else f"the suite {found.suite}"
+    return f"{name} did not pass in an earlier run, and has not passed since. Run `accelci run --failed`"
 
 
 def how_to_run(job: Job, config: str) -> str:

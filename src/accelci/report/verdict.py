@@ -189,6 +189,10 @@ class _Assessor:
         row = Row(job, worst(statuses), "", results, results[0].run_id or run_id)
         if row.status is JobStatus.INCOMPLETE:
             row.reason = _unaccounted(results)
+        elif row.status is JobStatus.PASSED and (
+            reason := completeness.carried_failure(results, self._evidence.results)
+        ):
+            _mark_partial(row, reason)
         suites = {suite for result in results for suite in result.suites}
         parts = (r for r in selection.replaced if r.alteration or set(r.suites) < suites)
         if any(result.verdict() is Verdict.FAILED for result in parts):

@@ -5,15 +5,19 @@ The supervisor hands the process a pseudo-terminal, and relays the real terminal
 
 from __future__ import annotations
 
+import builtins
+import cmd
 import contextlib
 import ctypes
 import functools
+import io
 import os
 import socket
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from accelci.worker.channel import Channel
@@ -25,6 +29,7 @@ SOCKET = "debuggers"  # in the gang's scratch folder
 # A file there, which exists once a debugger has held up the gang.
 USED_FILE = "debugger-used"
 _STREAMS = ("stdin", "stdout", "stderr")
+_LEAVING_COMMANDS = frozenset({"c", "cont", "continue", "q", "quit", "exit"})
 
 
 class _Link:
@@ -38,18 +43,28 @@ class _Link:
         self.ending = DebuggerResumed()
         self.has_set_up_libedit = False
 
-    def ask(self, message: DebuggerStopped) -> DebuggerAnswer:
-        """Wait for the supervisor's answer. A gang that is ending gives none."""
+    def has_terminal(self) -> bool:
+        with self.lock:
+            self._connect()
+            return bool(self.terminal)
+
+    def _connect(self) -> None:
         if self.channel is None:
             try:
                 folder = os.environ[SCRATCH_VARIABLE]
                 with contextlib.closing(accelci_link.open_server(folder, True, SOCKET)) as server:
                     fd, *self.terminal = socket.recv_fds(server, 1, 2)[1]  # type: ignore[arg-type]
             except (KeyError, OSError, ValueError):
-                return DebuggerAnswer("quit")
+                return
             for each in self.terminal:
                 os.set_inheritable(each, False)
             self.channel = Channel(fd)
+
+    def ask(self, message: DebuggerStopped) -> DebuggerAnswer:
+        """Wait for the supervisor's answer. A gang that is ending gives none."""
+        self._connect()
+        if self.channel is None:
+            return DebuggerAnswer("quit")
         self.channel.send(message)
         return self.channel.expect(DebuggerAnswer) or DebuggerAnswer("quit")
 
@@ -78,9 +93,17 @@ os.register_at_fork(after_in_child=_link.forget)
 
 def interact(debugger: Any, started_at: list[tuple[str, int]], /, *values: Any, **keywords: Any) -> Any:
     """Stands in for a debugger's `interaction`. `started_at` is the stack that created the debugger."""
-    run: Callable[[], Any] = functools.partial(type(debugger).interaction, debugger, *values, **keywords)
-    if not _link.turn and _has_own_input(debugger):
-        return run()
+    method = type(debugger).interaction
+    if not isinstance(method, FunctionType):  # a test's mock, which takes no `self`
+        return method(*values, **keywords)
+    run: Callable[[], Any] = functools.partial(method, debugger, *values, **keywords)
+    if not _link.turn:
+        if _has_own_input(debugger):
+            return run()
+        # A trial's output goes to the log, so a debugger that is likely to need the user gets none.
+        gets_trial = isinstance(debugger, cmd.Cmd) and (_seems_scripted(debugger) or not _link.has_terminal())
+        if gets_trial and _ends_without_input(debugger, run):
+            return None
     frame = values[0] if values else keywords.get("frame")
     stack = [(each.f_code.co_filename, line) for each, line in traceback.walk_stack(frame)] if frame else []
     with turn([*reversed(stack), *started_at]) as answer:
@@ -89,14 +112,9 @@ def interact(debugger: Any, started_at: list[tuple[str, int]], /, *values: Any, 
             return None
         label = f"[{answer.label}] "
         prompt = label + str(getattr(debugger, "prompt", "")).replace(label, "")  # `debug` nests prompts
-        own = {"stdin": sys.stdin, "stdout": sys.stdout, "prompt": prompt}
-        before = {name: getattr(debugger, name) for name in own if hasattr(debugger, name)}
-        vars(debugger).update({name: own[name] for name in before})
         _link.ending = DebuggerResumed(has_quit=True)  # pytest's `quit` raises
-        try:
+        with _replaced(debugger, stdin=sys.stdin, stdout=sys.stdout, prompt=prompt):
             result = run()
-        finally:
-            vars(debugger).update(before)
         is_stepping = bool(frame) and getattr(debugger, "stoplineno", -1) != -1
         _link.ending = DebuggerResumed(bool(getattr(debugger, "quitting", False)), is_stepping)
         return result
@@ -134,6 +152,42 @@ def _has_own_input(debugger: Any) -> bool:
         return not os.path.samestat(os.fstat(source.fileno()), os.stat(os.devnull))  # noqa: PTH116
     except (AttributeError, OSError, ValueError):
         return True
+
+
+def _seems_scripted(debugger: Any) -> bool:
+    """Whether a test has given the debugger its commands, or has replaced the code that reads them."""
+    start_up = {word for line in getattr(debugger, "rcLines", ()) for word in line.split()[:1]}
+    return bool(
+        debugger.cmdqueue
+        or start_up & _LEAVING_COMMANDS
+        or not isinstance(builtins.input, BuiltinFunctionType)
+        or not isinstance(type(debugger).cmdloop, FunctionType)
+    )
+
+
+def _ends_without_input(debugger: Any, run: Callable[[], Any]) -> bool:
+    """Run the debugger's prompt on an empty input, and return whether it ended before it read from that."""
+    empty, has_read = io.StringIO(), False
+
+    def leave_prompt(_: str) -> bool:
+        nonlocal has_read
+        has_read = True
+        return True
+
+    with _replaced(sys, stdin=empty), _replaced(debugger, stdin=empty, do_EOF=leave_prompt):
+        run()
+    return not has_read
+
+
+@contextlib.contextmanager
+def _replaced(owner: Any, **values: Any) -> Iterator[None]:
+    """Replace those of these attributes that exist. One that the block sets itself keeps its new value."""
+    before = {name: getattr(owner, name) for name in values if hasattr(owner, name)}
+    vars(owner).update({name: values[name] for name in before})
+    try:
+        yield
+    finally:
+        vars(owner).update({name: before[name] for name in before if getattr(owner, name) is values[name]})
 
 
 def _own_rank() -> int | None:

@@ -87,6 +87,11 @@ class Request:
     def is_partial(self) -> bool:
         return self.choices.is_partial or self.has_some_suites
 
+    @property
+    def wanted_python(self) -> str:
+        """The version that `--axis` asks for, if no image or workflow step provides it."""
+        return self.job.axes.get("python", "") if self.choices.axes and not self.image else ""
+
     def options(self) -> RunOptions:
         """Return what the results must say about the command line."""
         choices, words = self.choices, self.choices.pytest.words

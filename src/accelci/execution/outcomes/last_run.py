@@ -30,8 +30,14 @@ def open_folder(directory: Path, is_partial: bool) -> outputs.OutputFolder:
     return outputs.OutputFolder(directory)
 
 
+def drop_earlier_runs(directory: Path, result: JobResult) -> None:
+    """Remove what a run kept and took over in case it was partial. Call once it has proved to be full."""
+    outputs.clear_kept(directory)
+    result.earlier_failures = []
+
+
 def forget_green(directory: Path) -> None:
-    """After a refused command, remove results that could be taken for its success. Failures stay."""
+    """Remove results that could be taken for the success of a command that runs nothing. Failures stay."""
     for folder, clear in ((directory, outputs.clear), (directory / LAST_FULL_RUN, outputs.clear_kept)):
         last = _own_result(folder)
         if not last or (last.verdict() is Verdict.PASSED and not still_failing(last)):
