@@ -250,8 +250,7 @@ def test_a_failure_outlasts_other_partial_runs_and_a_refused_full_one(project):
 
 def test_a_run_on_another_python_keeps_the_full_run_and_its_failures(project):
     here = f"{sys.version_info.major}.{sys.version_info.minor}"
-    project.script("open('fixed')")
-    project.configure(top={"axes": {"python": [here, "2.7"]}}, s={"script": "script.py", "nproc": 1})
+    project.configure(top={"axes": {"python": [here, "2.7"]}}, s={"run": "test -e fixed", "nproc": 1})
     full = project.run("--axis", f"python={here}")
     project.write("fixed", "")
     other = project.run("--axis", "python=2.7")
@@ -259,3 +258,12 @@ def test_a_run_on_another_python_keeps_the_full_run_and_its_failures(project):
     assert [rerun.suite for rerun in other.result.earlier_failures] == ["s"]
     whole = project.run("--axis", f"python={here}")
     assert not (project.out / "last-full-run").exists() and not whole.result.earlier_failures
+
+
+def test_repeat_counts_a_retry_that_a_commands_own_junit_file_reports(project):
+    flaky = '<testcase classname="C" name="t"><flakyFailure message="once"/></testcase>'
+    project.write("made.txt", f'<testsuite name="s">{flaky}</testsuite>')
+    project.configure(s={"run": "cp made.txt report.xml", "junit": "report.xml", "nproc": 1})
+    assert project.run().code == 0
+    repeated = project.run("--repeat", 2)
+    assert (repeated.code, "(failed 2 of 2 runs)" in repeated.output) == (1, True)

@@ -21,6 +21,7 @@ from accelci.host.links import CollectivesBroken
 from accelci.results import FAILING, Attempt, Case, Failure, Fault, Outcome
 
 _PASSING = (Outcome.PASSED, Outcome.FLAKY)
+_RETRY_UNDER_REPEAT = "it passed on a retry, which --repeat counts as a failure"
 
 
 class Settler:
@@ -191,6 +192,8 @@ class Settler:
 
     def _record_parts(self, test: Test) -> None:
         for part in self._suites[test.kind.suite].parts.pop(test.kind.nproc, {}).values():
+            if self._is_repeating and part.outcome is Outcome.FLAKY:
+                part.outcome, part.reason = Outcome.FAILED, _RETRY_UNDER_REPEAT
             self.record(test.kind.suite, part)
 
     def _close(self, ended: AttemptEnded) -> None:
@@ -201,7 +204,7 @@ class Settler:
         is_strict = suite.options.fail_on_flaky or self._is_repeating
         outcome, reason = final_outcome(earlier, ended.attempt, ended.reason, is_strict)
         if self._is_repeating and outcome in FAILING and ended.attempt.outcome in _PASSING:
-            reason = "it passed on a retry, which --repeat counts as a failure"
+            reason = _RETRY_UNDER_REPEAT
         if ended.only_known_failures:
             outcome, reason = Outcome.XFAILED, "its only failures are known ones"
         case = self._recorder.close(

@@ -4,6 +4,7 @@ import dataclasses
 
 from msgspec.structs import replace
 
+from accelci.backends import tool
 from accelci.backends.model import Environment
 from accelci.events import RoundStarted
 from accelci.execution.gangs.artifacts import ArtifactStore
@@ -79,11 +80,12 @@ class StagedSupervisor(Supervisor):
         hash_seed = self._zygotes[-1].env.get("PYTHONHASHSEED", "")
         if is_first and hash_seed.isdecimal() and int(hash_seed) != self.request.seed:
             self.result.options.hash_seed = int(hash_seed)
+        if wanted := self.request.wanted_python:
+            await self._check_python(wanted)
         if self.request.choices.repeat:
             await self._run_rounds(place, env)
         else:
             await super()._run_suites(place)
-        self._check_python()
         return suites
 
     async def _run_rounds(self, place: Place, env: Environment) -> None:
@@ -119,10 +121,12 @@ class StagedSupervisor(Supervisor):
     def _why_stopped(self) -> str:
         return self._recorder.why_stopped(self.request.choices.pytest.max_failures)
 
-    def _check_python(self) -> None:
+    async def _check_python(self, wanted: str) -> None:
         """Note that `--axis` cannot give the tests the job's Python, which in CI a workflow step installs."""
-        wanted, found = self.request.wanted_python, self.result.software.get("python", "")
-        if wanted and found and not f"{found}.".startswith(f"{wanted.removesuffix('.x')}."):
+        zygotes = self._zygotes[-1]  # with only cold suites, none of them starts that interpreter
+        (reply,) = await in_thread(lambda: tool.run(zygotes.python, ("-V",), zygotes.env))
+        found = reply.optional(lambda text: text.split()[1]) or "of an unknown version"
+        if not f"{found}.".startswith(f"{wanted.removesuffix('.x')}."):
             self.result.options.other_python = True
             cause = f"This job has Python {wanted} in CI, but the tests ran on Python {found} here."
             self._recorder.fault(Fault(cause=cause, fix="Name another interpreter with --python."))
