@@ -8,9 +8,8 @@ from typing import Any
 
 import click
 
-from accelci import backends
 from accelci.cli.options import config_option, emulate_option, python_option, read_dash, setup_option
-from accelci.cli.run_line import PYTEST_WORDS, RunCommand, offers_without_hardware, read_axes
+from accelci.cli.run_line import PYTEST_WORDS, RunCommand, read_axes
 from accelci.config import load_config
 from accelci.config.model import Config
 from accelci.errors import ExitCode, InfrastructureError, UsageError
@@ -22,7 +21,7 @@ from accelci.execution.model.pytest_arguments import PytestArguments
 from accelci.execution.model.request import Request, make_request
 from accelci.execution.outcomes import last_run, outputs
 from accelci.plan.outputs import parse_job
-from accelci.results import DEFAULT_OUT, JobResult, Rerun, Verdict
+from accelci.results import DEFAULT_OUT, Rerun, Verdict
 
 _PATH = click.Path(path_type=Path)
 _SEED = click.IntRange(0, 2**32 - 1)
@@ -156,6 +155,7 @@ def _run(options: _Options, config: Config, request: Request, folder: outputs.Ou
 
     # Imported only now, while torch loads on another core.
     from accelci.cli.messages import say, warn
+    from accelci.cli.run_offers import offer_other_devices
     from accelci.execution.stages import StagedSupervisor
     from accelci.report.background_stdout import BackgroundStdout
     from accelci.report.reproduce import Locations
@@ -184,7 +184,7 @@ def _run(options: _Options, config: Config, request: Request, folder: outputs.Ou
         stdout.close(0.5 if supervisor.signal else None)
     for name, path in folder.displaced().items():
         warn(f"A test wrote its own {name} into --out, so accelci's is {path}. Give the test another folder.")
-    _offer_other_devices(config, request, result)
+    offer_other_devices(config, request, result)
     return 128 + supervisor.signal if supervisor.signal else result.verdict().exit_code
 
 
@@ -192,6 +192,7 @@ def _list(options: _Options, config: Config, request: Request) -> int:
     zygotes = _warm_up(request)
 
     from accelci.cli.messages import say
+    from accelci.cli.run_offers import offer_other_devices
     from accelci.execution.stages import StagedSupervisor
     from accelci.report.listing import listing_lines, print_obstacles, would_run
 
@@ -201,16 +202,6 @@ def _list(options: _Options, config: Config, request: Request) -> int:
     if supervisor.signal:
         return 128 + supervisor.signal
     say("\n".join(listing_lines(result)))
-    _offer_other_devices(config, request, result)
+    offer_other_devices(config, request, result)
     is_listed = result.verdict() in (Verdict.PASSED, Verdict.NO_TESTS) and any(map(would_run, result.cases))
     return ExitCode.PASSED if is_listed else result.verdict().exit_code
-
-
-def _offer_other_devices(config: Config, request: Request, result: JobResult) -> None:
-    from accelci.cli.messages import say
-    from accelci.github import commands
-
-    lacks_devices = result.verdict() is Verdict.INFRASTRUCTURE and len(result.devices) < request.promised
-    if lacks_devices and not backends.is_virtual(request.backend) and not commands.in_actions():
-        for offer in offers_without_hardware(click.get_current_context(), config, request):
-            say(offer)

@@ -1,18 +1,14 @@
-"""Parses the command line of `accelci run`, and rewrites it for a host that lacks the hardware."""
+"""Parses the command line of `accelci run`."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from accelci.config.model import Config
-from accelci.execution.model.axes import usable_axes
 from accelci.execution.model.pytest_arguments import is_pytest_option
-from accelci.execution.model.request import Request
 from accelci.execution.outcomes.last_run import forget_green
 from accelci.results import DEFAULT_OUT
-from accelci.worker import emulation
 
 OWN_WORDS = "accelci.own_words"
 PYTEST_WORDS = "accelci.pytest_words"
@@ -61,32 +57,3 @@ def read_axes(_context: click.Context, _option: click.Parameter, values: Sequenc
         if axes.setdefault(name, value) != value:
             raise click.BadParameter(f"'{name}' has two values, but one run is one job.")
     return axes
-
-
-def _without(options: Sequence[str], words: Sequence[str]) -> Iterator[str]:
-    """Leave out these options with their values."""
-    rest = iter(words)
-    for word in rest:
-        if word in options:
-            next(rest)
-        elif word.partition("=")[0] not in options:
-            yield word
-
-
-def offers_without_hardware(ctx: click.Context, config: Config, request: Request) -> Iterator[str]:
-    """Yield the commands that run the same tests on emulated devices, and on the CPU."""
-    backend, job = request.backend.stack.name, request.job
-    kept = [
-        word for word in _without(("--target", "--axis", "--job"), ctx.meta[OWN_WORDS]) if word != "--setup"
-    ]
-    kept += ["--", *ctx.meta[PYTEST_WORDS]] if ctx.meta[PYTEST_WORDS] else []
-
-    def line(target: str, axes: dict[str, str], *more: str) -> str:
-        pairs = (word for name, value in axes.items() for word in ("--axis", f"{name}={value}"))
-        return shlex.join(["accelci", "run", "--target", target, *more, *pairs, *kept])
-
-    if backend in emulation.BACKENDS:
-        yield f"To run this on emulated {backend} devices: {line(job.target, job.axes, '--emulate')}"
-    cpu = next((name for name, target in config.targets.items() if target.backend == "cpu"), "cpu")
-    if any(not run.config.why_not(cpu, "cpu", request.limit, 0) for run in request.suites):
-        yield f"To run this on the CPU: {line(cpu, usable_axes(config, cpu, job.axes))}"

@@ -39,6 +39,10 @@ def command_line(words: Iterable[str]) -> str:
     return " ".join(map(_quote, ["accelci", *words]))
 
 
+def axis_options(axes: dict[str, str]) -> list[str]:
+    return [word for name, value in axes.items() for word in ("--axis", f"{name}={value}")]
+
+
 def reproduce_command(result: JobResult, case: Case, locations: Locations) -> str:
     """Return the command that runs a case as its job did. Empty if accelci cannot run it."""
     # We do not know a plain JUnit file's command, and only a workflow can run a step.
@@ -50,7 +54,7 @@ def reproduce_command(result: JobResult, case: Case, locations: Locations) -> st
         *["--target", result.target] * (not options.local_target),
         *["--emulate"] * result.emulated,
     ]
-    words += (word for name, value in result.axes.items() for word in ("--axis", f"{name}={value}"))
+    words += axis_options(result.axes)
     words += ["--setup"] * (is_setup or options.needs_setup)
     words += ["--suite", case.suite] * (case.suite != SETUP_NAME)
     if is_setup:
