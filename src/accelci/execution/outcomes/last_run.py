@@ -31,7 +31,10 @@ def open_folder(directory: Path, is_partial: bool) -> outputs.OutputFolder:
 
 
 def drop_earlier_runs(directory: Path, result: JobResult) -> None:
-    """Remove what a run kept and took over in case it was partial. Call once it has proved to be full."""
+    """Remove the earlier runs' results, once this run has turned out to be a full one.
+
+    They were kept and carried over in case it was partial.
+    """
     outputs.clear_kept(directory)
     result.earlier_failures = []
 
