@@ -73,7 +73,7 @@ def test_only_hosted_targets_pin_a_python_and_take_the_cpu_wheel(files, version)
 
 
 def publish(index, name, version):
-    """Put an empty wheel into a package index on disk."""
+    """Put a wheel into a package index on disk. It only lends the packages of this environment."""
     wheel = index / name / f"{name}-{version}-py3-none-any.whl"
     wheel.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(wheel, "w") as archive:
@@ -81,6 +81,7 @@ def publish(index, name, version):
         archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         archive.writestr(f"{info}/RECORD", "")
+        archive.writestr(f"{name}.pth", sysconfig.get_path("purelib"))
     with (wheel.parent / "index.html").open("a") as page:
         page.write(f'<a href="{wheel.name}">{wheel.name}</a>')
 
@@ -95,8 +96,7 @@ def test_the_first_run_passes_on_the_cpu_wheel_of_the_version_that_the_project_a
     test = "import lib, pytest\n\n@pytest.mark.nproc(2)\ndef test_lib():\n    assert lib.READY\n"
     start({"requirements.txt": "torch<2.9", "lib.py": "READY = True", "tests/test_lib.py": test})
     config = Path("accelci.yml").read_text().replace(CPU_WHEELS, (runner / "cpu").as_uri())
-    # The wheels are empty, so after `setup` the tests get the code of this environment's.
-    Path("accelci.yml").write_text(config + f"python: {sys.executable}\n")
+    Path("accelci.yml").write_text(config)
     subprocess.run([sys.executable, "-m", "venv", runner / "python"], check=True)
     env = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")} | {
         "PATH": f"{runner}/python/bin:{os.environ['PATH']}",
