@@ -16,7 +16,7 @@ from pathlib import Path
 
 from engine import RUN, TESTS, Bench, Row
 
-from accelci.results import read_results
+from accelci.results_file import read_results
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.docker_engine import DockerEngine

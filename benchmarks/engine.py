@@ -21,7 +21,7 @@ from typing import NamedTuple
 import psutil
 
 from accelci.execution.scheduling.scheduler import Lane, Scheduler, Unit
-from accelci.results import read_results
+from accelci.results_file import read_results
 
 TESTS = 40
 BIN = Path(sys.executable).parent

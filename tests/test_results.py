@@ -7,7 +7,8 @@ import msgspec
 from click.testing import CliRunner
 
 from accelci.cli import main
-from accelci.results import FORMAT, CaseKind, FailureKind, Verdict, read_results, write_results
+from accelci.results import FORMAT, CaseKind, FailureKind, Verdict
+from accelci.results_file import read_results, write_results
 
 FORMAT_1 = Path(__file__).with_name("data") / "results-format-1.json"
 

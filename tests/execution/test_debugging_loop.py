@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from accelci.execution.outcomes.outputs import timings_cache
-from accelci.results import read_results
+from accelci.results_file import read_results
 
 BROKEN_WHILE = """
     def broken(name):

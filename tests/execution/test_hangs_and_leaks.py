@@ -5,7 +5,8 @@ import psutil
 import pytest
 from support.project import wait_until
 
-from accelci.results import Verdict, read_results
+from accelci.results import Verdict
+from accelci.results_file import read_results
 
 STUCK = """
     dist.init_process_group("gloo")

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from support.project import wait_until
 
-from accelci.results import read_results
+from accelci.results_file import read_results
 
 
 def test_no_module_or_earlier_test_can_shrink_a_tests_world(project):

@@ -7,7 +7,8 @@ from support.github.flow import accelci
 from support.results import failed, job, passed
 
 from accelci.job import Shard
-from accelci.results import Fault, write_results
+from accelci.results import Fault
+from accelci.results_file import write_results
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 

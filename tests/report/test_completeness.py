@@ -17,7 +17,8 @@ from accelci.plan.model import Job, Plan
 from accelci.report.baseline import Baseline
 from accelci.report.evidence import Evidence
 from accelci.report.verdict import assess
-from accelci.results import CaseKind, Collected, Failure, FailureKind, Fault, Outcome, Tally, write_results
+from accelci.results import CaseKind, Collected, Failure, FailureKind, Fault, Outcome, Tally
+from accelci.results_file import write_results
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 

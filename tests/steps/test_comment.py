@@ -5,7 +5,7 @@ from support.github import events, server
 from support.github.flow import Run, accelci
 from support.results import failed, job, passed
 
-from accelci.results import write_results
+from accelci.results_file import write_results
 
 MLU = "mlu: {runs-on: [self-hosted, mlu], devices: 2, required: false}"
 XPU = "xpu: {runs-on: [self-hosted, xpu], devices: 2, required: false}"

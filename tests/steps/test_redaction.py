@@ -4,7 +4,7 @@ from xml.sax.saxutils import escape
 
 from support.results import failed, job
 
-from accelci.results import read_results, write_results
+from accelci.results_file import read_results, write_results
 from accelci.steps.redaction import redact
 
 

@@ -16,7 +16,8 @@ import pytest
 import yaml
 from support.hosts import SimulatedHost
 
-from accelci.results import JobResult, read_results
+from accelci.results import JobResult
+from accelci.results_file import read_results
 
 # Every process that a project starts inherits this, so that a survivor can be found.
 TAG = "TEST_PROJECT_TAG"

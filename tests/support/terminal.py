@@ -11,7 +11,7 @@ import time
 import click
 from support.project import Run, wait_until
 
-from accelci.results import read_results
+from accelci.results_file import read_results
 
 UP, CTRL_A, CTRL_C, CTRL_D = "\x1b[A", "\x01", "\x03", "\x04"
 

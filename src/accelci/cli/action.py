@@ -102,7 +102,8 @@ def redact(directory: Path, variables: str) -> None:
 @click.argument("upload_id", type=click.IntRange(min=1))
 def link(directory: Path, upload_id: int) -> None:
     """Note in the results which upload holds the suites' artifacts."""
-    from accelci.results import RESULTS_FILE, read_results, write_results
+    from accelci.results import RESULTS_FILE
+    from accelci.results_file import read_results, write_results
 
     result = read_results(directory / RESULTS_FILE)
     if result.artifacts:

@@ -12,8 +12,9 @@ from accelci.doctor.examination import Examination
 from accelci.doctor.outcome import REPORT_IT, Failed
 from accelci.doctor.session import Notes, Program, Session
 from accelci.execution.gangs.zygotes import StartMode
-from accelci.execution.waiting import in_thread, now
+from accelci.execution.waiting import now
 from accelci.host.leases import Lease
+from accelci.host.threads import in_thread
 
 # Each rank allocates a different multiple of this, which is well above the drift in a tool's figures.
 STEP_MIB = 64

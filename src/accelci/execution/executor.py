@@ -16,11 +16,12 @@ from accelci.execution.suites.driver import Driver
 from accelci.execution.suites.launches import ScriptDriver, ShellDriver
 from accelci.execution.suites.port_monitor import monitor_ports
 from accelci.execution.suites.pytest_suite import PytestDriver
-from accelci.execution.waiting import in_thread, now, wait_for_event
+from accelci.execution.waiting import now, wait_for_event
 from accelci.host.devices import Host
 from accelci.host.leases import POLL_SECONDS, LeaseQueue
 from accelci.host.links import CollectivesBroken
 from accelci.host.placement import place
+from accelci.host.threads import in_thread
 
 _TICK_SECONDS = 0.25
 # Failures that come within this time of a device listing share the next one.

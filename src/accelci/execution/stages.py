@@ -13,7 +13,7 @@ from accelci.execution.model.work import SuiteRun, new_seed
 from accelci.execution.outcomes.repeats import merge_rounds
 from accelci.execution.scheduling.stage_plan import plan_stages, why_held_back
 from accelci.execution.supervisor import Place, Supervisor
-from accelci.execution.waiting import in_thread
+from accelci.host.threads import in_thread
 from accelci.results import Case, CaseKind, Fault, Outcome
 
 

@@ -37,11 +37,12 @@ from accelci.execution.model.work import SuiteRun
 from accelci.execution.outcomes.recorder import ResultRecorder
 from accelci.execution.suites.replays import Spool
 from accelci.execution.suites.setup import Setup
-from accelci.execution.waiting import RunningClock, in_thread
+from accelci.execution.waiting import RunningClock
 from accelci.github.variables import current_commit, run_attempt
 from accelci.host.devices import Host
 from accelci.host.leases import PARENT_VARIABLE, LeaseQueue
 from accelci.host.scratch import scratch_folder
+from accelci.host.threads import in_thread
 from accelci.results import Fault, JobResult, Outcome
 from accelci.worker.process.gang_parent import CLEAN_UP_SECONDS
 from accelci.worker.process.processes import STOP_SIGNALS

@@ -2,7 +2,6 @@
 
 import asyncio
 
-from accelci.host.threads import in_thread as in_thread
 from accelci.worker.unpatched import Real
 
 _HEARTBEAT_SECONDS = 0.25

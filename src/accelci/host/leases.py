@@ -11,11 +11,10 @@ Waiters line up by holding a locked ticket file.
 """
 
 import contextlib
-import fcntl
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote
@@ -24,6 +23,15 @@ from accelci.backends.model import Device, Environment
 from accelci.errors import InfrastructureError
 from accelci.files import retry_if_removed
 from accelci.host.claims import Claims
+from accelci.host.lock_files import (
+    is_at,
+    make_shared_directory,
+    open_shared,
+    read_text,
+    rewrite,
+    text_if_locked,
+    try_lock,
+)
 from accelci.host.ports import PortBlock, reserve_ports
 from accelci.host.survivors import Survivors
 
@@ -38,7 +46,6 @@ _TICKET_LIFE_SECONDS = 5
 _UNRELEASED = re.compile(r"^lease ([0-9a-f]{16})$", re.MULTILINE)
 # When a process on the device was last killed, in Unix time. A driver may need a while to recover from that.
 _KILLED = re.compile(r"^killed ([0-9]{1,12}\.[0-9]{3})$", re.MULTILINE)
-_MAX_TEXT_BYTES = 2**16
 
 
 def _identities(devices: Sequence[Device]) -> list[str]:
@@ -54,61 +61,6 @@ def held_by_parent(devices: Sequence[Device], env: Environment) -> list[Device]:
     """List those of `devices` that an accelci above this process has leased."""
     _, held = _parent_lease(env)
     return [device for device in devices if held.issuperset(_identities([device]))]
-
-
-def _open_shared(path: Path) -> int:
-    """Open a file that any user may have made, or make it for all of them."""
-    flags = os.O_RDWR | os.O_NOFOLLOW
-    while True:
-        # In a sticky directory the kernel refuses O_CREAT on another user's file.
-        with contextlib.suppress(FileNotFoundError):
-            return os.open(path, flags)
-        with contextlib.suppress(FileExistsError), _no_umask():
-            return os.open(path, flags | os.O_CREAT | os.O_EXCL, 0o666)
-
-
-@contextlib.contextmanager
-def _no_umask() -> Iterator[None]:
-    previous = os.umask(0)
-    try:
-        yield
-    finally:
-        os.umask(previous)
-
-
-def _make_directory(directory: Path) -> None:
-    with _no_umask():
-        directory.mkdir(0o1777, parents=True, exist_ok=True)
-
-
-def _read(fd: int) -> str:
-    return os.pread(fd, _MAX_TEXT_BYTES, 0).decode(errors="replace")
-
-
-def _rewrite(fd: int, text: str) -> None:
-    os.ftruncate(fd, os.pwrite(fd, text.encode(errors="replace"), 0))
-
-
-def _is_at(fd: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(fd), path.lstat())
-    except FileNotFoundError:
-        return False
-
-
-def _try_lock(fd: int, mode: int = fcntl.LOCK_EX) -> bool:
-    try:
-        fcntl.flock(fd, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _text_if_locked(path: Path) -> str | None:
-    with contextlib.suppress(OSError), path.open(errors="replace") as file:
-        if not _try_lock(file.fileno(), fcntl.LOCK_SH):
-            return file.read(_MAX_TEXT_BYTES)
-    return None
 
 
 def _lock_dir(env: Environment) -> Path:
@@ -132,7 +84,7 @@ def unreleased_leases(env: Environment) -> dict[Path, str]:
     found = {}
     with contextlib.suppress(FileNotFoundError):  # the folder has just been removed
         for path in _lock_dir(env).glob("*.lock"):
-            if unreleased := _UNRELEASED.search(_text_if_locked(path) or ""):
+            if unreleased := _UNRELEASED.search(text_if_locked(path) or ""):
                 found[path.resolve()] = unreleased[1]
     return found
 
@@ -150,7 +102,7 @@ def holder_of(device: Device, env: Environment = os.environ) -> str:
     directory, survivors = _lock_dir(env), Survivors()
     with contextlib.closing(Claims(directory)) as claims:
         for name in _lock_names([device], env):
-            text = _text_if_locked(directory / name)
+            text = text_if_locked(directory / name)
             if text is not None or claims.held_by_others(name):
                 return (text or "").partition("\n")[0] or "another accelci"
             with contextlib.suppress(OSError):  # nobody has leased it yet
@@ -211,7 +163,7 @@ class Lease:
 
     def sign(self, fd: int) -> None:
         """Write the holder and the id into a lock file."""
-        _rewrite(fd, f"{self.holder}\nlease {self.id}\n")
+        rewrite(fd, f"{self.holder}\nlease {self.id}\n")
 
     def renew(self) -> None:
         """Touch the lock files so that cleaners spare them, and make again those that were deleted.
@@ -219,12 +171,12 @@ class Lease:
         That is for a container that mounts only the new folder, and so cannot see the claims.
         """
         for path, fd in self.locks.items():
-            if _is_at(fd, path):
+            if is_at(fd, path):
                 os.utime(fd)
                 continue
-            _make_directory(path.parent)
-            new = _open_shared(path)
-            if _try_lock(new):
+            make_shared_directory(path.parent)
+            new = open_shared(path)
+            if try_lock(new):
                 os.dup2(new, fd, inheritable=False)
             os.close(new)
             self.sign(fd)
@@ -240,7 +192,7 @@ class Lease:
         while self.locks:
             _, fd = self.locks.popitem()
             with contextlib.suppress(OSError):  # the next holder then looks for survivors, and finds none
-                _rewrite(fd, f"{self.holder}\n{killed}")
+                rewrite(fd, f"{self.holder}\n{killed}")
             os.close(fd)
 
 
@@ -266,7 +218,7 @@ class LeaseQueue:
         """Take all that `choose` picks from the free devices, or take nothing and join the queue."""
 
         def attempt() -> Lease | None:
-            _make_directory(self._directory)
+            make_shared_directory(self._directory)
             lease = None if self._tickets_ahead(pool) else self._take(pool, count, choose, purpose)
             if lease:
                 self.close()
@@ -332,9 +284,13 @@ class LeaseQueue:
             on_failure.callback(claims.close)
             free: dict[str, int] = {}
             for name in dict.fromkeys(_lock_names(pool, self._env)):
-                fd = _open_shared(self._directory / name)
+                fd = open_shared(self._directory / name)
                 unused.callback(os.close, fd)
-                if _try_lock(fd) and not claims.held_by_others(name) and not _survivor(_read(fd), survivors):
+                if (
+                    try_lock(fd)
+                    and not claims.held_by_others(name)
+                    and not _survivor(read_text(fd), survivors)
+                ):
                     free[name] = fd
             reserved = choose([d for d in pool if free.keys() >= set(_lock_names([d], self._env))])
             names = _lock_names(reserved or [], self._env)
@@ -352,7 +308,7 @@ class LeaseQueue:
             on_failure.callback(lease.release)
             for name in dict.fromkeys(names):
                 lease.locks[self._directory / name] = os.dup(free[name])
-                lease.note_kill(_last_kill(_read(free[name])))
+                lease.note_kill(_last_kill(read_text(free[name])))
                 lease.sign(free[name])
             on_failure.pop_all()
             return lease
@@ -360,7 +316,7 @@ class LeaseQueue:
     def _wait_in_queue(self, pool: Sequence[Device]) -> None:
         if self._ticket is None:
             self._write_ticket(f"wait-{time.time_ns()}-{os.urandom(4).hex()}", pool)
-        elif _is_at(self._ticket[1], self._ticket[0]):
+        elif is_at(self._ticket[1], self._ticket[0]):
             os.utime(self._ticket[1])
         else:  # it was deleted, and the same name keeps our place
             self._write_ticket(self._ticket[0].name, pool)
@@ -369,10 +325,10 @@ class LeaseQueue:
         # Locked and filled before it gets its name, or others would remove it as abandoned.
         draft = self._directory / f".{name}"
         with contextlib.ExitStack() as on_failure:
-            fd = _open_shared(draft)
+            fd = open_shared(draft)
             on_failure.callback(os.close, fd)
-            _try_lock(fd)
-            _rewrite(fd, "\n".join(_lock_names(pool, self._env)))
+            try_lock(fd)
+            rewrite(fd, "\n".join(_lock_names(pool, self._env)))
             path = draft.rename(self._directory / name)
             on_failure.pop_all()
         if self._ticket:
@@ -388,7 +344,7 @@ class LeaseQueue:
         for path in tickets:
             if self._ticket and path.name >= self._ticket[0].name:
                 continue
-            names = _text_if_locked(path)
+            names = text_if_locked(path)
             with contextlib.suppress(OSError):  # it left the queue, or is not ours to remove
                 if names is None:
                     path.unlink()

@@ -16,17 +16,8 @@ from accelci.plan.model import Plan
 from accelci.plan.names import parse_artifact
 from accelci.report import junit_input
 from accelci.report.escaping import shorten
-from accelci.results import (
-    ARTIFACTS_FOLDER,
-    ARTIFACTS_INDEX,
-    MAX_RESULTS_BYTES,
-    RESULTS_FILE,
-    Attempt,
-    Case,
-    JobResult,
-    Output,
-    read_results,
-)
+from accelci.results import ARTIFACTS_FOLDER, ARTIFACTS_INDEX, RESULTS_FILE, Attempt, Case, JobResult, Output
+from accelci.results_file import MAX_RESULTS_BYTES, read_results
 
 FORMAT = 1
 EVIDENCE_FILE = "evidence.json"

@@ -15,7 +15,8 @@ from accelci.plan.model import JobState, Plan
 from accelci.plan.names import Names, parse_artifact
 from accelci.report.baseline import BASELINE_FILE, Baseline, decode_baseline
 from accelci.report.evidence import EVIDENCE_FILE, LINT_FILE, Ending, Evidence, LintFinding, decode
-from accelci.results import RESULTS_FILE, decode_results
+from accelci.results import RESULTS_FILE
+from accelci.results_file import decode_results
 
 if TYPE_CHECKING:
     from accelci.github.client import Client

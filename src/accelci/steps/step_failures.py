@@ -20,9 +20,8 @@ from accelci.results import (
     Failure,
     JobResult,
     Outcome,
-    read_results,
-    write_results,
 )
+from accelci.results_file import read_results, write_results
 
 SUITE = "(steps)"
 _OUTCOMES = {"failure": Outcome.FAILED, "cancelled": Outcome.CANCELLED}

@@ -14,7 +14,8 @@ from accelci.cli import main
 from accelci.errors import UsageError
 from accelci.execution.gangs.logs import Logs
 from accelci.execution.outcomes.outputs import OutputFolder
-from accelci.results import Case, JobResult, Outcome, Verdict, read_results
+from accelci.results import Case, JobResult, Outcome, Verdict
+from accelci.results_file import read_results
 
 FOREIGN = [
     ("results.json", '{"loss": 0.25}'),

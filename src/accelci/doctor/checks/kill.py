@@ -12,8 +12,9 @@ from accelci.doctor.examination import Examination
 from accelci.doctor.identity import growth, growth_of
 from accelci.doctor.outcome import REPORT_IT, Failed, require_passed
 from accelci.doctor.session import Session
-from accelci.execution.waiting import in_thread, now
+from accelci.execution.waiting import now
 from accelci.host.leases import holder_of
+from accelci.host.threads import in_thread
 
 _HELD_MIB = 256
 _FREE_SECONDS = 60.0  # drivers free memory late

@@ -7,7 +7,8 @@ from pathlib import Path
 from accelci.errors import AccelciError, UsageError
 from accelci.execution.outcomes import outputs
 from accelci.reruns import still_failing
-from accelci.results import LAST_FULL_RUN, RESULTS_FILE, JobResult, Rerun, Verdict, read_results
+from accelci.results import LAST_FULL_RUN, RESULTS_FILE, JobResult, Rerun, Verdict
+from accelci.results_file import read_results
 
 
 def _own_result(directory: Path) -> JobResult | None:

@@ -20,11 +20,11 @@ from accelci.results import (
     ARTIFACTS_INDEX,
     LAST_FULL_RUN,
     LOG_MARK,
-    MAX_RESULTS_BYTES,
     RESULTS_FILE,
     Fault,
     JobResult,
 )
+from accelci.results_file import MAX_RESULTS_BYTES
 from accelci.timings import Timings, read_timings, write_timings
 
 JUNIT_FILE = "junit.xml"

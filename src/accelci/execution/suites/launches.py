@@ -16,7 +16,8 @@ from accelci.execution.outcomes import junit_files, not_emulated
 from accelci.execution.state import AttemptEnded
 from accelci.execution.suites.driver import Driver
 from accelci.execution.suites.watching import listen, outcome_of
-from accelci.execution.waiting import in_thread, now
+from accelci.execution.waiting import now
+from accelci.host.threads import in_thread
 from accelci.results import FAILING, Attempt, Case, FailureKind, Outcome
 from accelci.worker.emulation import children
 from accelci.worker.protocol import RunScript, Uncaught
