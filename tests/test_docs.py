@@ -95,6 +95,7 @@ def test_the_tutorial_leads_to_its_comment_and_its_fix(project):
     comment = plain((project.path / "comment.md").read_text())
     quoted = re.findall(r"(?m)^> (.+)", page.read_text())
     assert quoted
+    assert "--seed" in comment and "accelci/worker" not in comment
     assert [line for line in quoted if plain(line) not in comment] == []
 
     code = project.path / "meters.py"

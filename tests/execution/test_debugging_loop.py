@@ -165,6 +165,9 @@ def test_list_takes_paths_as_a_shell_completes_them_and_changes_nothing(project)
         "unit nproc 4 a/test_a.py::test_wide (will not",
     ]
     assert list(project.path.rglob("ran")) == []
+    project.run("--suite", "other")
+    refused = project.run("--list", "--", "--maxfail=many")
+    assert (refused.code, refused.outcomes) == (2, {"other": "passed"})
 
 
 FAILS_SECOND_TIME = """

@@ -98,7 +98,7 @@ def command(ctx: click.Context, /, **given: Any) -> None:
     Arguments after -- are added to those of the pytest suites, as in `accelci run -- -k name -x`.
     """
     options = _Options(**{field.name: given.pop(field.name) for field in dataclasses.fields(_Options)})
-    with last_run.no_green_if_refused(options.out):
+    with contextlib.nullcontext() if given["lists_only"] else last_run.no_green_if_refused(options.out):
         added = PytestArguments.of(ctx.meta[PYTEST_WORDS])
     given["tests"] += added.paths
     given["lists_only"] |= added.collect_only

@@ -38,6 +38,7 @@ from accelci.worker.codec import Encoder
 from accelci.worker.frames import C10D
 from accelci.worker.unpatched import Real, print_error
 
+__tracebackhide__ = True  # pytest shows an error at the user's line
 _MAX_BYTES = 2**30
 _NO_TIMEOUT = 1800.0
 

@@ -35,6 +35,12 @@ def test_the_last_limit_on_failures_counts(line, limit):
     assert PytestArguments.of(line.split()).max_failures == limit
 
 
+@pytest.mark.parametrize("line", ["-h", "-k a --version", "--fixtures tests/test_a.py"])
+def test_an_option_that_only_asks_pytest_a_question_is_refused(line):
+    with pytest.raises(UsageError, match="runs no test"):
+        PytestArguments.of(line.split())
+
+
 def test_a_limit_that_is_no_number_is_refused():
     with pytest.raises(UsageError, match="whole number"):
         PytestArguments.of(["--maxfail=many"])

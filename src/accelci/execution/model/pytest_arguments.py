@@ -21,6 +21,7 @@ _FLAGS = frozenset(
     --new-first --nf --no-cov --no-header --pdb --quiet --runxfail --showlocals --strict-markers --trace
     --verbose""".split()  # noqa: SIM905
 ).union(_LAST_FAILED, _COLLECT_ONLY)
+_RUN_NO_TEST = frozenset(("-h", "--help", "-V", "--version", "--fixtures", "--markers", "--cache-show"))
 _CAPTURE = ("-s", "--capture")
 _FILTERS = ("-k", "-m")
 _KEEP_ALL_TESTS = ("-x", "-v", "-q", "-l", "--exitfirst", "--maxfail", "--verbose", "--tb", "--pdb")
@@ -84,6 +85,8 @@ class PytestArguments(NamedTuple):
     def of(cls, words: Sequence[str]) -> "PytestArguments":
         arguments = list(_parse(words))
         names, limit = {each.name for each in arguments}, 0
+        if asks := names & _RUN_NO_TEST:
+            raise UsageError(f"With {min(asks)}, pytest runs no test.", f"Run `pytest {min(asks)}` yourself.")
         for each in arguments:
             if each.name in ("-x", "--exitfirst"):
                 limit = 1
