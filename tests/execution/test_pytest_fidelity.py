@@ -205,7 +205,7 @@ def test_a_reader_that_stalls_or_cannot_show_the_text_does_not_hold_up_the_run(p
         "@pytest.mark.parametrize('n', range(300), ids=lambda n: f'{n:500}')\ndef test_温度(n): ..."
     )
     project.configure(1, unit={"pytest": "", "nproc": 1})
-    process = project.start("run", env={"PYTHONIOENCODING": "latin-1"})
+    process = project.start("run", "-v", env={"PYTHONIOENCODING": "latin-1"})
     wait_until((project.out / "junit.xml").exists)
     assert read_results(project.out / "results.json").finished
     process.send_signal(signal.SIGTERM)
