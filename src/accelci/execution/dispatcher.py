@@ -31,13 +31,12 @@ from accelci.execution.waiting import now
 from accelci.host.devices import Host
 from accelci.host.leases import Lease
 from accelci.host.links import CollectivesBroken
-from accelci.results import FAILING, Attempt, Conflict, Fault, Outcome
+from accelci.results import FAILING, SHUTDOWN_NAME, Attempt, Conflict, Fault, Outcome
 from accelci.worker.protocol import Collection, Item, NeedsColdStart, PytestOptions, Scope
 
 # After another job has waited this long for devices, gangs release theirs between tests or files.
 _COURTESY_SECONDS = 60.0
 _MAX_FAILED_STARTS = 3
-_SHUTDOWN = "(pytest shutdown)"
 
 
 class Dispatcher:
@@ -170,7 +169,7 @@ class Dispatcher:
             for case in state.collection.finish():
                 self._recorder.add(case)
             if state.idle_shutdown and not state.has_run_tests:  # hooks may expect that a test has run
-                self.phase_failed(suite, _SHUTDOWN, state.idle_shutdown)
+                self.phase_failed(suite, SHUTDOWN_NAME, state.idle_shutdown)
             if 0 < (widest := state.collection.surveyed_width) < self._request.limit:
                 self.note(
                     f"Tests were collected on only {widest} of {self._request.limit} devices.",
@@ -367,7 +366,7 @@ class Dispatcher:
         elif self._gangs[grant].history and self.may_be_file_conflict(grant, attempt):
             self._fixed_paths.end_session_again(self._gangs[grant].history)
         elif self._gangs[grant].history:
-            self.phase_failed(kind.suite, _SHUTDOWN, attempt)
+            self.phase_failed(kind.suite, SHUTDOWN_NAME, attempt)
         elif kind.role is not Role.COLLECT_AS_RANK:  # its hooks may need the peers that it lacks
             self._suites[kind.suite].idle_shutdown = attempt
 

@@ -16,7 +16,7 @@ from accelci.execution.state import AttemptEnded
 from accelci.execution.suites.driver import Driver
 from accelci.execution.suites.watching import are_in_collectives, listen, outcome_of, with_printed_causes
 from accelci.execution.waiting import now
-from accelci.results import FAILING, Attempt, Conflict, Failure, FailureKind, Outcome
+from accelci.results import FAILING, SHUTDOWN_NAME, Attempt, Conflict, Failure, FailureKind, Outcome
 from accelci.worker import protocol
 from accelci.worker.emulation import gaps
 from accelci.worker.unpatched import Real
@@ -303,7 +303,7 @@ class PytestDriver(Driver):
     async def _end_session(self, has_failures: bool, last: AttemptTracker | None = None) -> Attempt:
         """Have the ranks tear down, run their session hooks and exit. `last` has ended the gang."""
         gang, shutdown = self._gang, self._shutdown
-        gang.begin("(pytest shutdown)")
+        gang.begin(SHUTDOWN_NAME)
         self._begin_shutdown(has_failures)
         is_troubled = last is not None and (last.is_out_of_step or not last.over)
         if last and is_troubled:
