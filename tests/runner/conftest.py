@@ -133,3 +133,17 @@ def lender(monkeypatch):
         cleanup.callback(shutil.rmtree, directory)
         github = cleanup.enter_context(RunnerGitHub(directory / "shared" / "broker"))
         yield cleanup.enter_context(contextlib.closing(Lender(directory, github)))
+
+
+@pytest.fixture
+def mlu_host(lender, docker_engine):
+    """Makes a host with that many MLUs, whose jobs run in containers. No container may be left."""
+
+    def make(count):
+        lender.simulate("mlu", count)
+        lender.use(docker_engine)
+        return lender
+
+    yield make
+    lender.close()
+    wait_until(lambda: not docker_engine.containers())

@@ -17,13 +17,9 @@ HALVES = [[0, 1, 2, 3], [4, 5, 6, 7]]
 
 
 @pytest.fixture
-def host(lender, docker_engine):
-    """Eight MLUs, whose jobs run in containers. No container may be left."""
-    lender.simulate("mlu", 8)
-    lender.use(docker_engine)
-    yield lender
-    lender.close()
-    wait_until(lambda: not docker_engine.containers())
+def host(mlu_host):
+    """Eight MLUs, whose jobs run in containers."""
+    return mlu_host(8)
 
 
 def gated(lender):

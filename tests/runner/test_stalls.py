@@ -24,12 +24,8 @@ EAGER = "from accelci import cli; import accelci.runner.service as s; s._STANDBY
 
 
 @pytest.fixture
-def host(lender, docker_engine):
-    lender.simulate("mlu", 2)
-    lender.use(docker_engine)
-    yield lender
-    lender.close()
-    wait_until(lambda: not docker_engine.containers())
+def host(mlu_host):
+    return mlu_host(2)
 
 
 @pytest.fixture
